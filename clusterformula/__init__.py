@@ -1,0 +1,42 @@
+"""Clustering as a term in a statsmodels formula: ``ols("y ~ C(kcluster(x1, x2, k=3))", data)``."""
+
+from clusterformula.api import compare, hierarchical, kmeans
+from clusterformula.clustering.partition import Partition
+from clusterformula.comparison.report import Comparison
+from clusterformula.comparison.selection import Selection, select_k
+from clusterformula.errors import ClusterFormulaError
+from clusterformula.formula.transforms import C, hcluster, kcluster
+from clusterformula.model import saving as _saving
+from clusterformula.plots.dendrogram import plot_dendrogram
+from clusterformula.plots.fit import plot_fit
+from clusterformula.reporting.means import cluster_contrasts, cluster_means
+from clusterformula.reporting.membership import assign, partition
+from clusterformula.reporting.names import coefficient_names, relabel, summary
+from clusterformula.reporting.stability import stability
+
+__version__ = "0.1.0"
+__all__ = [
+    "C",
+    "ClusterFormulaError",
+    "Comparison",
+    "Partition",
+    "Selection",
+    "assign",
+    "cluster_contrasts",
+    "cluster_means",
+    "coefficient_names",
+    "compare",
+    "hcluster",
+    "hierarchical",
+    "kcluster",
+    "kmeans",
+    "partition",
+    "plot_dendrogram",
+    "plot_fit",
+    "relabel",
+    "select_k",
+    "stability",
+    "summary",
+]
+
+_saving.register()

@@ -1,0 +1,135 @@
+"""The entry points that take either an in-memory table or a Dask one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from clusterformula.clustering.learn import learn
+from clusterformula.clustering.partition import Partition
+from clusterformula.clustering.recipe import Recipe
+from clusterformula.columns import read_table
+from clusterformula.comparison.compare import Request, compare_in_memory
+from clusterformula.comparison.folds import DEFAULT_FOLDS
+from clusterformula.comparison.formulas import check_also
+from clusterformula.comparison.report import Comparison
+from clusterformula.comparison.study import Study
+from clusterformula.errors import ClusterFormulaError
+from clusterformula.formula.callers import caller_names
+from clusterformula.model.fitted import Fitted
+
+
+def kmeans(data: Any, k: int | str | None = None, **options: Any) -> Partition:
+    """Cluster all the columns of a table by k-means, without a formula.
+
+    Parameters
+    ----------
+    data : DataFrame, Series, array_like or Dask DataFrame
+        The columns to cluster. Incomplete rows are left out.
+    k : int or "auto", default 3
+        The number of clusters.
+    **options
+        ``scale``, ``weights``, ``centers``, ``effort`` and ``seed``, as for `kcluster`.
+        ``weights`` may name a column of `data`, which is then not clustered.
+
+    Examples
+    --------
+    >>> cf.kmeans(pd.DataFrame({"x": [0, 1, 9, 10]}), k=2).centers["x"].tolist()
+    [0.5, 9.5]
+    """
+    recipe = Recipe.read("kcluster", {"k": k, **options})
+    if _is_dask(data):
+        from clusterformula.dask.clustering import kmeans_of_frame
+
+        return kmeans_of_frame(data, recipe, options.get("weights"))
+    return _learn(data, recipe, options.get("weights"))
+
+
+def hierarchical(data: Any, k: int | str | None = None, **options: Any) -> Partition:
+    """Cut the dendrogram of all the columns of a table, without a formula.
+
+    Parameters
+    ----------
+    data : DataFrame, Series or array_like
+        The columns to cluster. Incomplete rows are left out.
+    k : int or "auto", default 3
+        The number of clusters.
+    **options
+        ``height``, ``linkage``, ``scale`` and ``weights``, as for `hcluster`.
+
+    Examples
+    --------
+    >>> cf.hierarchical(pd.DataFrame({"x": [0, 2, 4, 7]}), height=2, linkage="single").sizes.tolist()
+    [3, 1]
+    """
+    if _is_dask(data):
+        raise ClusterFormulaError(
+            "Hierarchical clustering needs its rows in memory. Use cf.kmeans, or compute a sample."
+        )
+    return _learn(data, Recipe.read("hcluster", {"k": k, **options}), options.get("weights"))
+
+
+def compare(
+    model: Any,
+    data: Any = None,
+    *,
+    also: Mapping[str, str] | None = None,
+    cv: Any = DEFAULT_FOLDS,
+    repeats: int | None = None,
+    groups: Any = None,
+    test: Any = None,
+    cov_type: str | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Comparison:
+    """Ask whether clusters add anything over the straight line.
+
+    Fits ``linear`` (cluster terms out, their columns in), ``cluster`` (as given) and ``combined``
+    (both) to the same rows, tests the nested pairs, and scores each on held-out rows with the
+    scaling and clusters learned inside each fold.
+
+    Parameters
+    ----------
+    model : results or str
+        A fitted OLS, WLS, GLM, Logit, Probit or Poisson model, whose family, weights, offset and
+        covariance carry over; a fit from `clusterformula.dask.ols`; or a formula, for OLS.
+    data : DataFrame, optional
+        Only with a formula.
+    also : dict, optional
+        Further formulas by name, such as ``{"spline": "y ~ bs(x, df=5)"}``.
+    cv : int, splitter, list or None, default 10
+        A number of folds, a scikit-learn splitter, (train, test) pairs of row positions, or None.
+        On Dask, one row in `cv` is held out once.
+    repeats : int, default 1
+        How many times to deal the folds.
+    groups : str or array_like, optional
+        Rows with the same label are held out together. A fit with clustered errors supplies its own.
+    test : DataFrame, optional
+        Rows to score with the fitted models. They then decide the verdict.
+    cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3"}, optional
+        For the tests. By default: the fit's own robust covariance if it has one, else HC3 for
+        least squares and the likelihood ratio for other models.
+    seed : int, default 0
+        Seeds the folds.
+    progress : bool, default True
+        Show a bar if the work takes more than two seconds.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"x": [0, 0, 1, 1, 2, 2, 3, 3], "y": [0, 0, 0, 0, 4, 4, 4, 4]})
+    >>> cf.compare("y ~ C(kcluster(x, k=2))", data).table["sse"].round(1).to_dict()
+    {'linear': 6.4, 'cluster': 0.0, 'combined': 0.0}
+    """
+    request = Request(check_also(also), cv, repeats, groups, test, cov_type, seed, progress)
+    if isinstance(model, Fitted) or _is_dask(data):
+        from clusterformula.dask.comparison import compare_on_dask
+
+        return compare_on_dask(model, data, caller_names(), request)
+    return compare_in_memory(Study(model, data, caller_names()), request)
+
+
+def _learn(data: Any, recipe: Recipe, weights: Any) -> Partition:
+    columns, weights = read_table(data, weights)
+    return learn(columns, recipe, weights)
+
+
+def _is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")

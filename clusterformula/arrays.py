@@ -1,0 +1,30 @@
+"""Array types, and slicing into blocks that stay in the processor's cache."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+_BLOCK_CELLS = 1 << 16
+_FEWEST_ROWS = 256
+
+
+def blocks(rows: int, width: int = 1) -> Iterator[slice]:
+    """Cover `rows` with slices whose temporaries, `width` numbers to a row, stay small."""
+    step = max(_FEWEST_ROWS, _BLOCK_CELLS // max(width, 1))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def weighted_sum(values: Floats, weights: Floats) -> float:
+    """A dot product that rounds the same way at every thread count, which BLAS's does not."""
+    return float(np.einsum("i,i->", values, weights))
+
+
+def is_uniform(weights: Floats) -> bool:
+    """Whether all weights are equal. Unweighted rows carry a broadcast 1, which needs no scan."""
+    return weights.strides == (0,) or bool(weights.min() == weights.max())

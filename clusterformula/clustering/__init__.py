@@ -1,0 +1,1 @@
+"""Clustering on arrays. Tables are stored one column to an array row: shape (columns, rows)."""

@@ -1,0 +1,115 @@
+"""Means, spreads and distances, computed so that offsets and extreme magnitudes do no harm.
+
+Distances divide each column by its entry in `scales`. An infinite scale leaves the column out.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from clusterformula.arrays import Floats, Ints, blocks, is_uniform
+from clusterformula.clustering.distinct import WeightedRows
+
+Table = Sequence[Floats] | Floats
+
+
+class Moments(NamedTuple):
+    """Per column. `spread` is the root mean squared deviation."""
+
+    weight: float
+    low: Floats
+    high: Floats
+    mean: Floats
+    spread: Floats
+
+    @classmethod
+    def of(cls, rows: WeightedRows) -> "Moments":
+        values, weights = rows
+        low, high, weight = values.min(axis=1), values.max(axis=1), float(weights.sum())
+        origin, unit = values[:, values.shape[1] // 2], np.where(high > low, high / 2 - low / 2, 1.0)
+        sums = np.zeros((2, len(values)))
+        for block in blocks(values.shape[1], len(values)):
+            deviations = (values[:, block] - origin[:, None]) / unit[:, None]
+            weighted = deviations * (weights[block] / weight)
+            sums += weighted.sum(axis=1), np.einsum("ij,ij->i", weighted, deviations)
+        return cls(weight, low, high, origin + sums[0] * unit, np.sqrt(np.maximum(sums[1] - sums[0] ** 2, 0)) * unit)
+
+    def merged(self, other: "Moments") -> "Moments":
+        """The moments of both tables together."""
+        weight = self.weight + other.weight
+        mine, theirs, shift = self.weight / weight, other.weight / weight, other.mean - self.mean
+        within = np.hypot(self.spread * mine**0.5, other.spread * theirs**0.5)
+        spread = np.hypot(within, shift * (mine * theirs) ** 0.5)
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Moments(weight, low, high, self.mean + shift * theirs, spread)
+
+    def scales(self, standardize: bool) -> Floats:
+        """Standard deviations (n - 1), or ones. One column is never scaled, and constant ones drop out."""
+        if len(self.mean) == 1:
+            return np.ones(1)
+        correction = (self.weight / (self.weight - 1)) ** 0.5 if self.weight > 1 else 1.0
+        return np.where(self.high > self.low, self.spread * correction if standardize else 1.0, np.inf)
+
+
+def cluster_centers(rows: WeightedRows, labels: Ints, k: int) -> tuple[Floats, Floats]:
+    """Each cluster's mean, shape (k, columns), and weight. Sums start from one of its own members."""
+    member = np.zeros(k, dtype=np.intp)
+    for block in blocks(len(labels)):
+        member[labels[block]] = np.arange(block.start, block.stop)
+    return shifted_centers(rows.values.T[member], pulls(rows, labels, rows.values.T[member]))
+
+
+def pulls(rows: WeightedRows, labels: Ints, centers: Floats) -> Floats:
+    """Per cluster, the weighted sum of its rows' offsets from `centers` and, last, their weight."""
+    k, columns = centers.shape
+    totals = np.zeros((columns + 1, k))
+    for block in blocks(len(labels), 2):
+        owner, weights = labels[block].astype(np.intp, copy=False), rows.weights[block]
+        uniform = is_uniform(weights)
+        for total, column, center in zip(totals, rows.values[:, block], centers.T, strict=False):
+            offsets = column - center.take(owner)
+            total += (
+                np.bincount(owner, offsets, k) * weights[0] if uniform else np.bincount(owner, offsets * weights, k)
+            )
+        totals[-1] += np.bincount(owner, weights, k)
+    return totals.T
+
+
+def shifted_centers(centers: Floats, totals: Floats) -> tuple[Floats, Floats]:
+    """The means and weights that `pulls` describes. An empty cluster's centre stays."""
+    sizes = totals[:, -1]
+    return centers + totals[:, :-1] / np.where(sizes > 0, sizes, np.inf)[:, None], sizes
+
+
+def center_distances(values: Table, labels: Ints, centers: Floats, scales: Floats) -> Floats:
+    """Each row's distance from its own centre."""
+    distances = np.empty(len(labels))
+    for block in blocks(len(labels), len(scales)):
+        offsets = np.array([column[block] for column in values])
+        offsets -= centers.T.take(labels[block], axis=1)
+        offsets /= scales[:, None]
+        with np.errstate(over="ignore"):
+            lengths = np.sqrt(np.einsum("ij,ij->j", offsets, offsets))
+        # Squares leave the range of floats long before the distances do.
+        extreme = np.flatnonzero((lengths > 1e150) | (lengths < 1e-150))
+        lengths[extreme] = np.hypot.reduce(offsets[:, extreme], axis=0, initial=0.0)
+        distances[block] = lengths
+    return distances
+
+
+def level_order(centers: Floats) -> Ints:
+    """Ascending by the first column, then the second, and so on. Values equal but for rounding tie."""
+    ordered = np.sort(centers, axis=0)
+    gaps = ordered[1:] / 2 - ordered[:-1] / 2
+    if not len(gaps):
+        return np.zeros(1, dtype=np.intp)
+    size = np.abs(ordered[1:]) + np.abs(ordered[len(ordered) // 2]) / 2 + np.sort(gaps, axis=0)[len(gaps) // 2] / 2
+    is_step = gaps > 2e-15 * size
+    if is_step[:, 0].all():
+        return np.argsort(centers[:, 0])
+    ranks = [
+        np.searchsorted(values[1:][steps], column, "right")
+        for values, steps, column in zip(ordered.T, is_step.T, centers.T, strict=True)
+    ]
+    return np.lexsort([*centers.T[::-1], *ranks[::-1]])

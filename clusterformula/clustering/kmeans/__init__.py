@@ -1,0 +1,1 @@
+"""Seeded k-means for several columns."""

@@ -1,0 +1,116 @@
+"""Rows rounded to a fine integer grid, on which the search runs.
+
+Sums and products of these integers are exact in float64. So a matrix product gives the same
+bits on any BLAS at any thread count, and a change of unit rounds to the same grid. It also
+leaves room to pack a centre's number into the low bits of its squared distance: one `min`
+then finds both the distance and the label, many times faster than `argmin`.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from clusterformula.arrays import Floats, Ints, blocks, is_uniform
+
+_WEIGHT_BITS = 28
+
+
+def grid_radius(k: int) -> float:
+    """The largest norm for which packed squared distances stay below 2**53."""
+    return float(2 ** min((50 - (k - 1).bit_length()) // 2, 23))
+
+
+def whole_weights(weights: Floats) -> Floats:
+    """Weights rescaled to integers, small enough for weighted sums of coordinates to be exact."""
+    if is_uniform(weights):
+        return np.broadcast_to(1.0, len(weights))
+    return np.maximum(np.rint(weights / weights.sum() * 2**_WEIGHT_BITS), 1.0)
+
+
+class Grid:
+    """Grid points with whole weights. Centres come in batches, shape (runs, k, columns)."""
+
+    def __init__(self, points: Floats, weights: Floats, k: int) -> None:
+        self.k = k
+        self.columns, self.size = points.shape
+        self.weights = np.ascontiguousarray(weights)
+        self._packing = 1 << (k - 1).bit_length()
+        # Against (point, 1, |point|**2), one dot product gives a squared distance.
+        self._lifted = np.empty((self.columns + 2, self.size))
+        self.points = self._lifted[:-2]
+        self.points[...] = points
+        self._lifted[-2] = 1.0
+        np.einsum("ij,ij->j", self.points, self.points, out=self._lifted[-1])
+        self._fields = np.arange(self.columns + 1)[:, None]
+
+    def distances(self, centers: Floats) -> Floats:
+        """Squared distances, shape (..., points), from centres on the grid, shape (..., columns)."""
+        product = self._factors(centers).reshape(-1, self.columns + 2) @ self._lifted
+        return product.reshape(*centers.shape[:-1], self.size)
+
+    def nearest(self, centers: Floats) -> Ints:
+        """Each run's label for each point."""
+        packed = np.empty((len(centers), self.size))
+        for block, scores in self._packed_distances(centers):
+            np.minimum.reduce(scores, axis=1, out=packed[:, block])
+        return self._labels(packed)
+
+    def nearest_two(self, centers: Floats) -> tuple[Ints, Floats, Floats]:
+        """One run's labels, and the squared distances to the nearest and second nearest centre."""
+        first, second = np.empty((2, self.size))
+        for block, (scores,) in self._packed_distances(centers[None]):
+            np.minimum.reduce(scores, axis=0, out=first[block])
+            width = scores.shape[1]
+            scores.ravel()[self._labels(first[block]) * width + np.arange(width)] = np.inf
+            np.minimum.reduce(scores, axis=0, out=second[block])
+        return self._labels(first), first / self._packing, second / self._packing
+
+    def totals(self, labels: Ints) -> Floats:
+        """Each cluster's weighted sum and, last, its weight: shape (runs, k, columns + 1)."""
+        totals = np.empty((len(labels), self.k, self.columns + 1))
+        slots = (labels + self.k * np.arange(len(labels))[:, None]).ravel()
+        repeated = np.empty(labels.shape)
+        for field in range(self.columns + 1):
+            np.multiply(self._lifted[field], self.weights, out=repeated)
+            totals[..., field] = np.bincount(slots, repeated.ravel(), len(labels) * self.k).reshape(-1, self.k)
+        return totals
+
+    def transfers(self, runs: int, run: Ints, point: Ints, source: Ints, target: Ints) -> Floats:
+        """The change in `totals` when each `point` of `run` moves from `source` to `target`."""
+        amounts = (self._lifted[:-1].take(point, axis=1) * self.weights[point]).ravel()
+        slots = run * self.k + self._fields * (runs * self.k)
+        size = runs * self.k * (self.columns + 1)
+        change = np.bincount((slots + target).ravel(), amounts, size)
+        change -= np.bincount((slots + source).ravel(), amounts, size)
+        return change.reshape(-1, runs, self.k).transpose(1, 2, 0)
+
+    def _factors(self, centers: Floats) -> Floats:
+        factors = np.empty((*centers.shape[:-1], self.columns + 2))
+        np.multiply(centers, -2.0, out=factors[..., :-2])
+        np.einsum("...j,...j->...", centers, centers, out=factors[..., -2])
+        factors[..., -1] = 1.0
+        return factors
+
+    def _packed_distances(self, centers: Floats) -> Iterator[tuple[slice, Floats]]:
+        factors = self._factors(centers) * self._packing
+        factors[..., -2] += np.arange(self.k)
+        factors = factors.reshape(-1, self.columns + 2)
+        for block in blocks(self.size, len(factors)):
+            yield block, (factors @ self._lifted[:, block]).reshape(len(centers), self.k, -1)
+
+    def _labels(self, packed: Floats) -> Ints:
+        labels = packed.astype(np.int64)
+        labels &= self._packing - 1
+        return labels
+
+
+def means(totals: Floats) -> Floats:
+    """Centres on the grid. An empty cluster's goes to the origin, from where a swap can move it."""
+    return np.rint(totals[..., :-1] / np.maximum(totals[..., -1:], 1.0))
+
+
+def gains(totals: Floats) -> Floats:
+    """Each run's sum of squares explained: the more, the lower its k-means objective."""
+    sums = totals[..., :-1]
+    explained: Floats = (np.einsum("...j,...j->...", sums, sums) / np.maximum(totals[..., -1], 1.0)).sum(axis=-1)
+    return explained

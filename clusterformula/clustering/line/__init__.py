@@ -1,0 +1,1 @@
+"""The exact k-means optimum of one column."""

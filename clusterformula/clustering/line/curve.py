@@ -1,0 +1,87 @@
+"""Sorted values as a convex curve of cumulative sums, kept free of cancellation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from clusterformula.arrays import Floats, Ints, is_uniform, weighted_sum
+from clusterformula.clustering.line.paths import Cuts
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Position i is the cut with i values to its left."""
+
+    values: Floats
+    weight: Floats
+    total: Floats
+    forced: Ints
+    """Positions where every optimal partition cuts."""
+    sum_of_squares: float
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, forced: Ints) -> "Curve":
+        """Trace ascending distinct `values`."""
+        if len(forced):
+            # The width of a forced gap no longer matters, and would drown the rest in rounding error.
+            gaps = np.diff(values / 2)
+            gaps[forced - 1] = 0.0
+            values = np.concatenate([[0.0], np.cumsum(gaps)])
+        # A power of two rescales without rounding.
+        values = values * 2.0 ** -max(int(np.frexp(max(-values[0], values[-1]))[1]), -1000)
+        weight = np.arange(len(values) + 1.0)
+        is_weighted = not is_uniform(weights)
+        if is_weighted:
+            weights = weights / weights.max()
+            np.cumsum(weights, out=weight[1:])
+        # From the median outwards, the sums stay small.
+        middle = min(int(np.searchsorted(weight, weight[-1] / 2)), len(values) - 1)
+        values -= values[middle]
+        weighted = values * weights if is_weighted else values
+        total = np.zeros(len(weight))
+        np.cumsum(weighted[middle:], out=total[middle + 1 :])
+        np.cumsum(weighted[:middle][::-1], out=total[:middle][::-1])
+        total[:middle] *= -1
+        return cls(values, weight, total, forced, weighted_sum(weighted, values))
+
+    @property
+    def perfect_gain(self) -> float:
+        """The gain of a partition that leaves no error."""
+        return self.sum_of_squares * (1 + 2 * len(self.forced))
+
+    def at(self, positions: Ints) -> Cuts:
+        """Real cuts. A forced one pays more than any partition without it could gain."""
+        bonus = np.zeros(len(positions))
+        if len(self.forced):
+            bonus[np.isin(positions, self.forced)] = 2 * self.sum_of_squares
+        return Cuts(self.weight[positions], self.total[positions], bonus)
+
+    def outline(self, edges: Ints) -> Cuts:
+        """The edges, and between each two the corner where the curve's tangents meet.
+
+        A corner is the cut that would exist if the block's weight sat on its two extreme values.
+        Spreading weight outwards can only raise the gain, so corners bound all cuts in their block.
+        """
+        real = self.at(edges)
+        low, high = self.values[edges[:-1]], self.values[edges[1:] - 1]
+        weight = real.weight[1:] - real.weight[:-1]
+        excess = high * weight - (real.total[1:] - real.total[:-1])
+        on_low = np.divide(excess, high - low, out=np.zeros(len(low)), where=high > low)
+        # A sliver of a cluster would divide rounding error by next to nothing.
+        on_low[(on_low < 1e-9 * weight) | (on_low > (1 - 1e-9) * weight)] = 0.0
+        outline = Cuts(*(field.repeat(2)[:-1] for field in real))
+        outline.weight[1::2] += on_low
+        outline.total[1::2] += low * on_low
+        outline.bonus[1::2] *= on_low == 0
+        return outline
+
+    def looseness(self, starts: Ints, stops: Ints) -> Floats:
+        """How far each block's corner may overstate a gain: the root of its width times its weight."""
+        area = (self.values[stops - 1] - self.values[starts]) * (self.weight[stops] - self.weight[starts])
+        return np.sqrt(area) + (stops - starts - 1) * 1e-200
+
+    def gaps_costlier_than(self, error: float) -> Ints:
+        """Positions that a cluster cannot span without a sum of squares above `error`."""
+        weights = np.diff(self.weight)
+        lighter = np.minimum(weights[:-1], weights[1:])
+        return np.flatnonzero(np.diff(self.values) ** 2 * lighter / 2 > error) + 1

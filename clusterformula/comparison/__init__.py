@@ -1,0 +1,1 @@
+"""Comparing specifications, in and out of sample, and choosing k."""

@@ -1,0 +1,258 @@
+"""Choosing k by held-out error, and measuring what the choice itself costs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clusterformula import markup
+from clusterformula.arrays import Floats, Ints
+from clusterformula.clustering.learn import training_rows
+from clusterformula.clustering.recipe import Recipe, is_integer
+from clusterformula.comparison.compare import loss_of
+from clusterformula.comparison.crossfit import Candidate, CrossFitter
+from clusterformula.comparison.folds import DEFAULT_FOLDS, Fold, Plan, plan_folds, shuffled_folds
+from clusterformula.comparison.formulas import derived_terms
+from clusterformula.comparison.report import SQUARED_ERROR, Loss, Printable, dropped_rows_note
+from clusterformula.comparison.scores import Scores, score
+from clusterformula.comparison.study import Specification, Study
+from clusterformula.errors import ClusterFormulaError
+from clusterformula.formula.callers import caller_names
+from clusterformula.formula.syntax import Call
+from clusterformula.formula.term import ClusterTerm
+from clusterformula.markup import Heading
+from clusterformula.model.fitted import TermChoice
+from clusterformula.plots.errors import plot_selection
+from clusterformula.progress import tracked
+
+_INNER_FOLDS = 5
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Selection(Printable):
+    """The result of `select_k`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By k: ``cv_rmse`` (and ``cv_deviance`` or ``cv_log_loss`` for GLMs), and the ``difference``
+        in loss from the best k with its paired 95% interval, ``ci_low`` and ``ci_high``.
+    k : int
+        The smallest k that is not clearly worse than the best.
+    fit : results
+        The model with that k. Its p-values are optimistic, since the response chose k.
+    nested_rmse, nested_loss : float
+        The held-out error of choosing k and then fitting, as RMSE and in the model's own loss.
+    linear_rmse, linear_loss : float
+        The same for the straight line, on the same folds.
+    notes : list of str
+        Values of k and rows that were left out.
+    """
+
+    table: pd.DataFrame
+    k: int
+    fit: Any
+    nested_rmse: float
+    nested_loss: float
+    linear_rmse: float
+    linear_loss: float
+    notes: list[str]
+    _loss: Loss
+    _description: str
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the error by k, the choice and the straight line's error, and return the Axes."""
+        errors = pd.DataFrame({"held_out": self.table[f"cv_{self._loss.column}"]})
+        best = errors["held_out"].min()
+        for end in ("ci_low", "ci_high"):
+            errors[end] = (
+                self._loss.shown(best**2 + self.table[end]) if self._loss is SQUARED_ERROR else best + self.table[end]
+            )
+        return plot_selection(errors, self.k, self.linear_loss, self._loss_name, ax)
+
+    @property
+    def _loss_name(self) -> str:
+        return "RMSE" if self._loss is SQUARED_ERROR else self._loss.name
+
+    def _report(self) -> markup.Report:
+        shown = self.table[[f"cv_{self._loss.column}", "difference", "ci_low", "ci_high"]]
+        shown = shown.set_axis([f"CV {self._loss_name}", "vs best", "95% low", "95% high"], axis=1)
+        return [
+            Heading(f"Choice of k ({self._description})"),
+            markup.formatted(shown).rename(index=lambda k: f"k={k}" + " (chosen)" * (k == self.k)).rename_axis(None),
+            f"'vs best' is the difference in {self._loss.name} from the k with the lowest.",
+            Heading("Choice"),
+            f"k={self.k} is the smallest k that is not clearly worse than the best. Choosing k this way and fitting it has a "
+            f"nested cross-validated {self._loss_name} of {markup.number(self.nested_loss)}; the straight line has {markup.number(self.linear_loss)}.",
+            "The response was used to choose k, so p-values and intervals from the chosen fit are optimistic.",
+            *(f"Note: {note}" for note in self.notes),
+        ]
+
+
+def select_k(
+    model: Any,
+    data: Any = None,
+    *,
+    k: Iterable[int] = range(1, 11),
+    cv: Any = DEFAULT_FOLDS,
+    groups: Any = None,
+    seed: int = 0,
+    term: TermChoice = None,
+    progress: bool = True,
+) -> Selection:
+    """Choose the number of clusters by cross-validation.
+
+    Takes the smallest k that is not clearly worse than the best. With k=1 there are no clusters.
+
+    Parameters
+    ----------
+    model, data, cv, groups, seed, progress
+        As in `compare`. The term's own ``k`` or ``height`` is replaced.
+    k : iterable of int, default 1 to 10
+        The values to try. Those above the number of distinct rows are left out.
+    term : int or str, optional
+        As in `partition`.
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> x = np.repeat([0.0, 10.0, 20.0], 20) + np.tile(np.linspace(0, 1, 20), 3)
+    >>> data = pd.DataFrame({"x": x, "y": np.repeat([0, 5, 1], 20) + np.cos(40 * x)})
+    >>> cf.select_k("y ~ C(kcluster(x))", data, k=range(1, 6)).k
+    3
+    """
+    counts = _checked_counts(k)
+    if cv is None:
+        raise ClusterFormulaError("select_k chooses by held-out error, so it needs cv=.")
+    study = Study(model, data, caller_names())
+    chosen = study.fitted.term(term)
+    if chosen.recipe.is_fixed:
+        raise ClusterFormulaError(
+            f"The clusters of {chosen.call} are given, so there is no k to choose. Leave that keyword out."
+        )
+    plan = plan_folds(study, cv, None, groups, seed)
+    counts, notes = _feasible(study, chosen, counts, plan)
+    linear = Candidate(study.build(derived_terms(study.design, study.frame)["linear"], study.names).design, {})
+    fitter = CrossFitter(study, [*(Candidate(study.design, {str(chosen.call): count}) for count in counts), linear])
+    outer, inner = _nested_predictions(fitter, plan, seed, progress)
+
+    def scored(folds: Sequence[Fold], predictions: Sequence[Floats]) -> Scores:
+        return score(study.estimator, study.estimator.response, folds, predictions, plan.groups, not plan.is_shuffled)
+
+    # Each fold's k is chosen without its held-out rows. That prediction is scored beside the others.
+    picks = [_parsimonious(scored(*zip(*own, strict=True)), len(counts)) if own else 0 for own in inner]
+    scores = scored(plan.folds, [np.vstack([all_k, all_k[pick]]) for all_k, pick in zip(outer, picks, strict=True)])
+    if not scores.scored:
+        raise ClusterFormulaError(
+            "No held-out row could be scored: each has a level of a covariate that its training rows lack."
+        )
+    loss, best = loss_of(study.estimator), int(scores.loss[: len(counts)].argmin())
+    rmse, shown = np.sqrt(scores.squared_error), loss.shown(scores.loss)
+    table = pd.DataFrame({"cv_rmse": rmse[:-2], f"cv_{loss.column}": shown[:-2]}, index=pd.Index(counts, name="k"))
+    table[["difference", "ci_low", "ci_high"]] = (
+        np.array([scores.difference(i, best) for i in range(len(counts))]) * loss.per_deviance
+    )
+    count = counts[_parsimonious(scores, len(counts))]
+    notes += [
+        *dropped_rows_note(len(study.frame), len(study.rows)),
+        *fitter.notes(),
+        *scores.left_out_note("held-out rows"),
+    ]
+    fit = study.fit(_with_count(study, chosen, count))
+    return Selection(
+        table,
+        count,
+        fit,
+        float(rmse[-1]),
+        float(shown[-1]),
+        float(rmse[-2]),
+        float(shown[-2]),
+        notes,
+        loss,
+        plan.description,
+    )
+
+
+def _checked_counts(k: Any) -> list[int]:
+    counts = list(k) if isinstance(k, Iterable) else []
+    if not counts or not all(map(is_integer, counts)):
+        raise ClusterFormulaError(f"k must list the positive integers to try, such as range(1, 11), not {k!r}.")
+    for count in counts:
+        Recipe.read("kcluster", {"k": count})
+    return sorted(set(map(int, counts)))
+
+
+def _feasible(study: Study, term: ClusterTerm, counts: list[int], plan: Plan) -> tuple[list[int], list[str]]:
+    """Leave out each k that some fold has too few distinct rows for, rather than that fold's rows."""
+    columns = study.design.columns_of(term, study.frame)
+    weights = study.design.weights_of(term, study.frame, columns)
+    trained = [study.rows[fold.train] for fold in plan.folds]
+    fewest = min(
+        len(training_rows(columns.take(rows), None if weights is None else weights[rows]).weights) for rows in trained
+    )
+    if counts[0] > fewest:
+        raise ClusterFormulaError(
+            f"A fold has only {fewest} distinct rows to cluster, fewer than any k given. Try smaller values."
+        )
+    note = f"Values of k above {fewest} were left out: a fold has only that many distinct rows."
+    return [count for count in counts if count <= fewest], [note] * (counts[-1] > fewest)
+
+
+def _nested_predictions(
+    fitter: CrossFitter, plan: Plan, seed: int, progress: bool
+) -> tuple[list[Floats], list[list[tuple[Fold, Floats]]]]:
+    """Predictions for each fold, and for the inner folds within its training rows."""
+    jobs: list[tuple[Ints, list[tuple[int, Ints]]]] = []
+    folds, rng = plan.folds, np.random.default_rng(seed)
+    for i, fold in enumerate(folds):
+        if plan.is_shuffled and 2 < len(folds) <= 2 * _INNER_FOLDS + 1:
+            # The other folds serve as inner folds. Leaving out i and j serves both i and j, at half the work.
+            for j, other in enumerate(folds[:i]):
+                jobs.append(
+                    (np.intersect1d(fold.train, other.train, assume_unique=True), [(i, other.test), (j, fold.test)])
+                )
+        else:
+            jobs += [(inner.train, [(i, inner.test)]) for inner in _inner_folds(fold, plan, rng)]
+    outer, inner_results = [], [[] for _ in folds]  # type: ignore[var-annotated]
+    for train, uses in tracked([*((fold.train, [(-1, fold.test)]) for fold in folds), *jobs], "Choosing k", progress):
+        predicted = fitter.predict(Fold(train, np.concatenate([test for _, test in uses])))
+        for (owner, test), part in zip(uses, np.split(predicted, [len(uses[0][1])], axis=1), strict=False):
+            if owner < 0:
+                outer.append(part)
+            else:
+                inner_results[owner].append((Fold(train, test), part))
+    return outer, inner_results
+
+
+def _inner_folds(fold: Fold, plan: Plan, rng: np.random.Generator) -> list[Fold]:
+    """The user's other folds where they fit inside this one, which keeps their order in time; else random ones."""
+    others = [
+        Fold(np.intersect1d(other.train, fold.train), np.intersect1d(other.test, fold.train))
+        for other in plan.folds[: 2 * _INNER_FOLDS]
+    ]
+    others = [other for other in others if len(other.train) and len(other.test)]
+    units = len(fold.train) if plan.groups is None else len(np.unique(plan.groups[fold.train]))
+    if (plan.is_shuffled or len(plan.folds) > 2 * _INNER_FOLDS or not others) and units > 1:
+        return shuffled_folds(fold.train, plan.groups, _INNER_FOLDS, rng)
+    return others
+
+
+def _parsimonious(scores: Scores, count: int) -> int:
+    """The first of the `count` candidates that is not clearly worse than the best."""
+    best = int(scores.loss[:count].argmin())
+    return next(position for position in range(count) if not scores.clearly_beats(best, position))
+
+
+def _with_count(study: Study, term: ClusterTerm, count: int) -> Specification:
+    """The study's specification with another k. Contrasts that name clusters do not carry over."""
+    keywords = {name: code for name, code in term.call.keywords.items() if name not in ("k", "height")}
+    call = str(term.call._replace(keywords={"k": str(count), **keywords}))
+    factor = f"C({call})" if Call.read(term.factor) != term.call else call
+    return study.build(
+        [tuple(factor if code == term.factor else code for code in codes) for codes in study.design.terms], study.names
+    )

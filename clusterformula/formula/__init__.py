@@ -1,0 +1,1 @@
+"""The cluster terms, and one adapter for each formula engine."""

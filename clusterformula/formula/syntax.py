@@ -1,0 +1,115 @@
+"""Reading and rewriting the Python expressions inside a formula."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+# Strings come first, so that a backtick inside one is left alone.
+_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`[^`]*`""")
+
+
+class Call(NamedTuple):
+    """A call by bare name. Each part is source text, spaced in one standard way."""
+
+    function: str
+    arguments: tuple[str, ...]
+    keywords: dict[str, str]
+    """By name. `**options` is filed under its own text."""
+
+    @classmethod
+    def of(cls, node: ast.Call) -> "Call":
+        keywords = {word.arg or ast.unparse(word): ast.unparse(word.value) for word in node.keywords}
+        return cls(ast.unparse(node.func), tuple(map(ast.unparse, node.args)), keywords)
+
+    @classmethod
+    def read(cls, code: str) -> "Call | None":
+        """The call that makes up all of `code`, if it is one."""
+        node = parse(code)
+        return cls.of(node) if isinstance(node, ast.Call) else None
+
+    def __str__(self) -> str:
+        keywords = [name if name.startswith("*") else f"{name}={value}" for name, value in self.keywords.items()]
+        return f"{self.function}({', '.join([*self.arguments, *keywords])})"
+
+    @property
+    def argument_list(self) -> str:
+        """An expression for the list of positional arguments."""
+        return f"[{', '.join(self.arguments)}]"
+
+
+def parse(code: str) -> ast.expr:
+    """Python's syntax tree, in which formulaic's `quoted name` is a name that keeps its backticks."""
+    quoted: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        name = match[1] or f"_quoted_{len(quoted)}_"
+        quoted[name] = match[0]
+        return name
+
+    tree = ast.parse(_QUOTED.sub(stand_in, code).strip(), mode="eval").body
+    if "`" in code:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name):
+                node.id = quoted.get(node.id, node.id)
+    return tree
+
+
+def tidy(code: str) -> str:
+    """`code` spaced in the standard way, so that equal expressions compare equal."""
+    return ast.unparse(parse(code))
+
+
+def calls_in(code: str) -> Iterator[Call]:
+    """Every call by bare name, outermost first."""
+    return (
+        Call.of(node)
+        for node in ast.walk(parse(code))
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+    )
+
+
+def rewrite_calls(code: str, rewrite: Callable[[Call], Call | None]) -> str:
+    """`code` with each call replaced by what `rewrite` returns for it, unless that is None."""
+
+    class Rewriter(ast.NodeTransformer):
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            replacement = rewrite(Call.of(node))
+            return self.generic_visit(node) if replacement is None else parse(str(replacement))
+
+    return ast.unparse(Rewriter().visit(parse(code)))
+
+
+def names_in(code: str) -> set[str]:
+    """The names that evaluating `code` looks up."""
+    return {node.id.strip("`") for node in ast.walk(parse(code)) if isinstance(node, ast.Name)}
+
+
+def mentions(code: str) -> set[str]:
+    """Whatever in `code` could be a column's name: x, Q("x"), frame.x or frame["x"], but not a function's."""
+    nodes = list(ast.walk(parse(code)))
+    called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
+    found = {column_name(node) for node in nodes if id(node) not in called}
+    return {name for name in found if name is not None}
+
+
+def label(code: str) -> str:
+    """What to call an argument: the column's own name, or else the expression."""
+    node = parse(code)
+    return (None if isinstance(node, ast.Attribute) else column_name(node)) or code
+
+
+def column_name(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name.strip("`")
+        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+            return name
+        case ast.Subscript(slice=ast.Constant(value=str(name))):
+            return name
+    return None
+
+
+def as_factor(code: str) -> str:
+    """`code`, shielded from the formula's own operators if it needs that."""
+    return code if isinstance(parse(code), ast.Name | ast.Call) else f"I({code})"

@@ -1,0 +1,137 @@
+"""The functions that users write inside formulas. Each carries both engines' marks of a stateful transform."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import patsy
+
+from clusterformula.arrays import Floats
+from clusterformula.columns import read_columns
+from clusterformula.formula.callers import running
+from clusterformula.formula.patsy_engine.categorical import FastC
+from clusterformula.formula.patsy_engine.transform import PatsyTerm
+from clusterformula.formula.term import stateless_call_error
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+def _stateful(function: _Function) -> _Function:
+    vars(function).update(
+        cluster_term=function.__name__,
+        __patsy_stateful_transform__=partial(PatsyTerm, function.__name__),
+        __is_stateful_transform__=True,
+        get_required_variables=lambda *columns, **options: (),
+    )
+    return function
+
+
+def _evaluate(name: str, columns: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """patsy never calls the function itself, and formulaic passes its state. Any other call would forget."""
+    if "_state" not in options:
+        raise stateless_call_error(name)
+    from clusterformula.formula.formulaic_engine.transform import evaluate_term
+
+    return evaluate_term(name, *columns, **options)
+
+
+@_stateful
+def kcluster(*columns: Any, **options: Any) -> Any:
+    """k-means membership as a categorical term in a formula.
+
+    The scaling and centres are learned from the training predictors, never from the response,
+    and reapplied at prediction. Levels run from 0 to k - 1 by ascending centre; 0 is the reference.
+
+    Parameters
+    ----------
+    *columns : array_like
+        Numbers, booleans, datetimes or timedeltas. One column is clustered exactly.
+    k : int or "auto", default 3
+        The number of clusters, at most 500. "auto" counts the well-separated groups, and
+        gives 3 where there are none.
+    scale : bool, default True
+        Divide each of several columns by its training standard deviation.
+    weights : array_like, optional
+        Frequency weights for the clustering. They are not needed at prediction.
+    centers : array_like, optional
+        Fixed centres in the columns' units, one row per cluster.
+    partition : Partition, optional
+        Clusters learned earlier, reused as they are.
+    effort : {"standard", "thorough"}, default "standard"
+        How long to search when there are several columns.
+    seed : int, default 0
+        Seeds that search. NumPy's global random state plays no part.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"x": [0, 1, 9, 10], "y": [2, 4, 5, 8]})
+    >>> smf.ols("y ~ C(kcluster(x, k=2))", data).fit().params.round(1).tolist()
+    [3.0, 3.5]
+    """
+    return _evaluate("kcluster", columns, options)
+
+
+@_stateful
+def hcluster(*columns: Any, **options: Any) -> Any:
+    """A cut of the dendrogram as a categorical term in a formula.
+
+    Training rows keep their branch, and a new row joins the cluster of its nearest training row.
+    With several columns, the fit therefore stores the distinct training values of those columns.
+
+    Parameters
+    ----------
+    *columns : array_like
+        Numbers, booleans, datetimes or timedeltas.
+    k : int or "auto", default 3
+        The number of clusters, at most 500.
+    height : float, optional
+        Cut at this height instead: merges at or below it are made.
+    linkage : {"ward", "complete", "average", "single"}, default "ward"
+        Ward's is R's ``ward.D2``.
+    scale, weights, partition
+        As for `kcluster`.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"x": [0, 2, 4, 7], "y": [1, 2, 3, 9]})
+    >>> smf.ols("y ~ hcluster(x, k=2, linkage='single')", data).fit().params.round(1).tolist()
+    [2.0, 7.0]
+    """
+    return _evaluate("hcluster", columns, options)
+
+
+def C(data: Any, *args: Any, **kwargs: Any) -> Any:
+    """A drop-in for the engine's ``C``: the same names and numbers, without patsy's loop over rows.
+
+    Import it by name to speed up ordinary categorical covariates in large tables.
+    Cluster terms are equally fast with either ``C``.
+
+    Examples
+    --------
+    >>> from clusterformula import C
+    >>> data = pd.DataFrame({"g": list("abab"), "y": [1, 3, 1, 5]})
+    >>> list(smf.ols("y ~ C(g)", data).fit().params.index)
+    ['Intercept', 'C(g)[T.b]']
+    """
+    if running("formulaic", "stateful_eval") is None:
+        return patsy.builtins.C(data, *args, **kwargs)
+    from formulaic.transforms import C as formulaic_C
+
+    return formulaic_C(data, *args, **kwargs)
+
+
+vars(C)["__patsy_stateful_transform__"] = FastC
+
+
+def as_number(*arguments: Any) -> Floats:
+    """Clustering columns as a straight line needs them: floats, with times in days."""
+    columns = read_columns(arguments, [None] * len(arguments))
+    units = [1.0 if field.kind == "number" else _MICROSECONDS_A_DAY for field in columns.fields]
+    table: Floats = np.column_stack(columns.values) / units
+    return table[:, 0] if len(units) == 1 else table
+
+
+PACKAGE_NAMES = {"kcluster": kcluster, "hcluster": hcluster, "as_number": as_number, "np": np}
+"""What the formulas that this package evaluates can use without an import."""

@@ -1,0 +1,1 @@
+"""Fitted models: the only code that reads statsmodels' internals."""

@@ -1,0 +1,195 @@
+"""The kind of model that a fit is, ready to be fitted to other designs and other rows."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import OLS
+
+from clusterformula.arrays import Floats, Ints
+from clusterformula.errors import ClusterFormulaError, own_errors
+from clusterformula.formula.design import Built, Engine
+from clusterformula.model.algebra import Span, triangle
+from clusterformula.model.internals import SPEC_ATTRIBUTE, Response, response_of
+
+_FAMILIES = {
+    "Logit": families.Binomial,
+    "Probit": lambda: families.Binomial(families.links.Probit()),
+    "Poisson": families.Poisson,
+}
+_PER_ROW = ("weights", "offset", "exposure", "freq_weights", "var_weights")
+_COVARIANCE_KEYWORDS = ("groups", "time", "maxlags", "weights_func", "use_correction", "scale", "scaling_factor")
+
+
+def fit_ols(engine: Engine, formula: str, data: pd.DataFrame, names: Mapping[str, Any]) -> Any:
+    """What smf.ols(formula, data).fit() gives, with `names` for the caller's."""
+    with own_errors():
+        built = engine.build(formula, data.reset_index(drop=True), names)
+    if built.response.shape[1] != 1:
+        raise ClusterFormulaError(
+            f"The response of {formula!r} must be one numeric column. For a yes/no response, pass a fitted logit."
+        )
+    return _model(OLS, built.response, built, formula, data, {}).fit()
+
+
+def _model(
+    kind: Any, response: pd.DataFrame, built: Built, formula: str, data: pd.DataFrame, options: dict[str, Any]
+) -> Any:
+    """Finish what `from_formula` would, on a design that is already built."""
+    kept = built.predictors.index
+    index = data.index[kept]
+    model = kind(
+        response.set_axis(index),
+        built.predictors.set_axis(index),
+        formula=formula,
+        **{SPEC_ATTRIBUTE: built.spec},
+        **options,
+    )
+    model.formula = formula
+    dropped = np.delete(np.arange(len(data)), kept).tolist()
+    vars(model.data).update(frame=data, missing_row_idx=dropped, keeps_design=True)
+    return model
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """A model's class, response, per-row arguments and covariance settings."""
+
+    kind: Any
+    family: Any
+    """None for least squares."""
+    endog: pd.DataFrame
+    response: Response
+    per_row: dict[str, Floats]
+    fit_options: dict[str, Any]
+
+    @classmethod
+    def of(cls, result: Any) -> "Estimator":
+        model, name = result.model, type(result.model).__name__
+        if name not in ("OLS", "WLS", "GLM", *_FAMILIES):
+            raise ClusterFormulaError(
+                f"{name} models cannot be compared: OLS, WLS, GLM, Logit, Probit and Poisson can. "
+                "For a least-squares comparison of the same formula, pass the formula and the data."
+            )
+        inner = getattr(result, "_results", result)
+        if (
+            "Regularized" in type(inner).__name__
+            or type(inner).__name__.startswith("L1")
+            or hasattr(inner, "constraints")
+            or not hasattr(inner, "cov_type")
+        ):
+            raise ClusterFormulaError(
+                "A penalised or constrained fit cannot be carried to other specifications. Use .fit()."
+            )
+        allowed = {"OLS": (), "WLS": _PER_ROW[:1]}.get(name, _PER_ROW[1:])
+        per_row = {key: getattr(model, key, None) for key in allowed}
+        per_row = {
+            key: np.broadcast_to(value, len(model.endog)).astype(float)
+            for key, value in per_row.items()
+            if value is not None
+        }
+        per_row = {
+            key: value for key, value in per_row.items() if not (key.endswith("_weights") and (value == 1).all())
+        }
+        if "exposure" in per_row:
+            per_row["exposure"] = np.exp(per_row["exposure"])
+        family = model.family if name == "GLM" else _FAMILIES[name]() if name in _FAMILIES else None
+        endog = pd.DataFrame(getattr(model.data.orig_endog, "__wrapped__", model.data.orig_endog), copy=False)
+        return cls(type(model), family, endog, response_of(result), per_row, _fit_options(result))
+
+    @property
+    def name(self) -> str:
+        return f"GLM ({type(self.family).__name__})" if self.kind is GLM else str(self.kind.__name__)
+
+    @property
+    def cov_type(self) -> str:
+        return str(self.fit_options["cov_type"])
+
+    @property
+    def is_binary(self) -> bool:
+        return isinstance(self.family, families.Binomial) and bool(np.isin(self.response.values, (0, 1)).all())
+
+    def take(self, rows: Ints) -> "Estimator":
+        """The same model on some of its rows."""
+        keywords = self.fit_options["cov_kwds"]
+        keywords = {
+            key: np.asarray(value)[rows] if key in ("groups", "time") else value for key, value in keywords.items()
+        }
+        return replace(
+            self,
+            endog=self.endog.iloc[rows],
+            response=Response(*(field[rows] for field in self.response[:-1]), self.response.link),
+            per_row={key: value[rows] for key, value in self.per_row.items()},
+            fit_options={**self.fit_options, "cov_kwds": keywords},
+        )
+
+    def fit(self, built: Built, formula: str, data: pd.DataFrame) -> Any:
+        """A statsmodels result for another design on this estimator's rows."""
+        # A binomial family remembers its number of trials, so each model gets its own.
+        options = {**self.per_row, **({"family": copy.copy(self.family)} if self.kind is GLM else {})}
+        return _model(self.kind, self.endog, built, formula, data, options).fit(**self.fit_options)
+
+    def with_covariance(self, result: Any, cov_type: str) -> Any:
+        """`result` again, with another kind of covariance."""
+        if cov_type == self.cov_type:
+            return result
+        return result.model.fit(**{**self.fit_options, "cov_type": cov_type, "cov_kwds": {}})
+
+    def predict_held_out(self, columns: Floats, train: Ints, test: Ints) -> Floats:
+        """Fit on `train` and predict `test`: NaN where training does not determine the prediction."""
+        values, weights, _, offset, _ = self.response
+        table = np.concatenate([columns.take(train, axis=1), values[None, train]])
+        factor = triangle(table, weights[train] if self.kind is not OLS else None)
+        span = Span.of(factor[:, :-1])
+        if self.family is None:
+            coefficients = span.solve(factor[:, -1])
+        else:
+            # An orthonormal basis of the columns has full rank, which the columns themselves may lack.
+            train = train[used := weights[train] > 0]
+            basis = table[:-1, used].T @ span.coefficients
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Separation in a fold shows, rightly, as a large loss.
+                model = GLM(
+                    values[train],
+                    basis,
+                    copy.copy(self.family),
+                    offset[train],
+                    var_weights=weights[train],
+                    hasconst=True,
+                )
+                coefficients = span.coefficients @ model.fit(wls_method="qr").params
+        return self.predict(columns.take(test, axis=1), coefficients, offset[test], span)
+
+    def predict(self, columns: Floats, coefficients: Floats, offset: Floats, span: Span) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.where(
+                span.determines(columns), self.response.link.inverse(coefficients @ columns + offset), np.nan
+            )
+
+    def loss(self, observed: Floats, predicted: Floats) -> Floats:
+        """Per row: the squared error, or the unit deviance."""
+        if self.family is None:
+            return np.square(observed - predicted)
+        family = copy.copy(self.family)
+        family.n = 1  # Trials are in the row weights.
+        with np.errstate(all="ignore"):
+            return np.array([np.square(family.resid_dev(observed, row)) for row in predicted]).reshape(predicted.shape)
+
+
+def _fit_options(result: Any) -> dict[str, Any]:
+    stored = getattr(result, "cov_kwds", {})
+    keywords = {key: stored[key] for key in _COVARIANCE_KEYWORDS if stored.get(key) is not None}
+    if ("groups" in keywords or "time" in keywords) and stored.get("adjust_df") is False:
+        keywords["df_correction"] = False
+    options = {"cov_type": result.cov_type, "cov_kwds": keywords, "use_t": result.use_t}
+    if isinstance(result.model, GLM):
+        options["scale"] = result.model.scaletype
+    elif type(result.model).__name__ in _FAMILIES:
+        options.update(disp=False, maxiter=100)
+    return options

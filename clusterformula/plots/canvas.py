@@ -1,0 +1,40 @@
+"""Axes, colours and labels shared by the figures."""
+
+from typing import Any
+
+from clusterformula.errors import import_extra
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+    "#B8A800",
+)
+GREY = "#666666"
+_CYCLE = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW)
+
+
+def axes(ax: Any, size: tuple[float, float] = (7.0, 4.4)) -> Any:
+    """`ax`, or those of a new figure."""
+    if ax is None:
+        ax = import_extra("matplotlib.pyplot", "plot").subplots(figsize=size, layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def cluster_colour(level: int) -> str:
+    return _CYCLE[level % len(_CYCLE)]
+
+
+def literal(text: Any) -> str:
+    """matplotlib would read a pair of dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def legend_above(ax: Any) -> None:
+    """Outside the data, which also saves matplotlib a slow search for an empty corner."""
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small", columnspacing=1.2)

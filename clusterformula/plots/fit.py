@@ -1,0 +1,180 @@
+"""A fit's clusters and their means, drawn as suits the number of columns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from clusterformula.arrays import Floats, Ints
+from clusterformula.clustering.partition import Partition
+from clusterformula.markup import number
+from clusterformula.model.fitted import TermChoice
+from clusterformula.model.results import LocalFit
+from clusterformula.plots.canvas import BLUE, GREY, RED, axes, legend_above, literal
+from clusterformula.reporting.means import cluster_means
+
+_MOST_POINTS = 5000
+_REGION_PIXELS = 400
+
+
+class _Scene(NamedTuple):
+    part: Partition
+    means: pd.DataFrame
+    response_name: str
+    columns: Floats
+    response: Floats
+    weights: Floats
+    shown: Ints
+    """The rows drawn as points."""
+
+    @property
+    def points_label(self) -> str:
+        total = len(self.response)
+        return "data" if len(self.shown) == total else f"data ({len(self.shown):,} of {total:,} rows)"
+
+    @property
+    def dots(self) -> dict[str, Any]:
+        size = float(np.clip(4000 / len(self.shown), 3, 16))
+        return {"s": size, "linewidths": 0, "label": self.points_label, "rasterized": len(self.shown) > 1000}
+
+
+def plot_fit(fit: Any, ax: Any = None, *, term: TermChoice = None) -> Any:
+    """Draw a fit's clusters and their fitted means, and return the Axes.
+
+    One column: the data, the steps with 95% intervals, the boundaries, and the least-squares line
+    of the response on that column. Two: the regions shaded by mean, with their centres. More: the
+    means with intervals, beside a profile of the centres. At most 5,000 rows are drawn as points.
+
+    Parameters
+    ----------
+    fit : results
+        A model that `cluster_means` accepts, fitted in memory.
+    ax : Axes, optional
+        Where to draw. By default, a new figure.
+    term : int or str, optional
+        As in `partition`.
+    """
+    fitted = LocalFit(fit)
+    chosen = fitted.term(term)
+    columns = chosen.partition.matched(fitted.columns(chosen)).take(fitted.kept)
+    values, rows = np.array(columns.values), len(columns)
+    shown = np.arange(rows)
+    if rows > _MOST_POINTS:
+        shown = np.union1d(
+            np.random.default_rng(0).choice(rows, _MOST_POINTS, replace=False),
+            [values.argmin(axis=1), values.argmax(axis=1)],
+        )
+    name = fitted.model.endog_names
+    name = literal(name if isinstance(name, str) else f"share of {name[0]}")
+    scene = _Scene(
+        chosen.partition,
+        cluster_means(fit, term=term),
+        name,
+        values,
+        fitted.response.values,
+        fitted.response.weights,
+        shown,
+    )
+    draw = {1: _steps, 2: _regions}.get(len(values), _profiles)
+    ax = axes(ax, (7.0, 4.4) if len(values) <= 2 else (8.5, 2.4 + 0.35 * chosen.partition.k))
+    draw(ax, scene)
+    return ax
+
+
+def _steps(ax: Any, scene: _Scene) -> None:
+    (field,), (x,), means = scene.part.fields, scene.columns, scene.means
+    ends = np.array([x.min(), x.max()])
+    breaks = np.asarray(scene.part.rule.breaks)
+    edges = field.shown(np.concatenate([ends[:1], breaks, ends[1:]]))
+    if field.kind == "timedelta":
+        field, edges, unit = field._replace(kind="number"), edges / pd.Timedelta(days=1), 86_400e6
+        x, ends, label = x / unit, ends / unit, f"{field.name} (days)"
+    else:
+        label = field.name
+    ax.scatter(field.shown(x[scene.shown]), scene.response[scene.shown], color=GREY, alpha=0.45, **scene.dots)
+    for level, row in enumerate(means.itertuples()):
+        span, first = edges[level : level + 2], level == 0
+        ax.plot(span, [row.mean] * 2, color=BLUE, linewidth=2.2, label="cluster mean" if first else None)
+        ax.fill_between(
+            span, row.ci_low, row.ci_high, color=BLUE, alpha=0.25, linewidth=0, label="95% interval" if first else None
+        )
+        if not first:
+            ax.axvline(edges[level], color=GREY, linewidth=0.8, linestyle=":")
+    if ends[1] > ends[0]:
+        intercept, slope = np.polynomial.polynomial.polyfit(
+            (x - ends[0]) / np.ptp(ends), scene.response, 1, w=np.sqrt(scene.weights)
+        )
+        ax.plot(field.shown(ends), [intercept, intercept + slope], color=RED, linestyle="--", label="straight line")
+    ax.set(xlabel=literal(label), ylabel=scene.response_name)
+    legend_above(ax)
+
+
+def _regions(ax: Any, scene: _Scene) -> None:
+    part, low, high = scene.part, scene.columns.min(axis=1), scene.columns.max(axis=1)
+    margin = np.where(high > low, (high - low) * 0.04, 0.5)
+    ticks = np.linspace(low - margin, high + margin, _REGION_PIXELS).T
+    levels = part.rule.label([axis.ravel() for axis in np.meshgrid(*ticks)]).reshape(_REGION_PIXELS, -1)
+
+    def placed(points: Floats) -> list[Any]:
+        return [
+            field.shown(column) if field.kind != "timedelta" else column / 86_400e6
+            for field, column in zip(part.fields, points, strict=True)
+        ]
+
+    shading = ax.pcolormesh(
+        *placed(ticks),
+        scene.means["mean"].to_numpy()[levels],
+        cmap="viridis",
+        alpha=0.75,
+        shading="nearest",
+        rasterized=True,
+    )
+    # Neighbours with similar means have similar colours, so the borders are drawn too.
+    border = np.zeros(levels.shape, dtype=bool)
+    border[1:] |= levels[1:] != levels[:-1]
+    border[:, 1:] |= levels[:, 1:] != levels[:, :-1]
+    down, across = np.nonzero(border)
+    ax.scatter(
+        *placed(np.array([ticks[0][across], ticks[1][down]])), s=1.2, color="white", linewidths=0, rasterized=True
+    )
+    ax.scatter(*placed(scene.columns[:, scene.shown]), color="black", alpha=0.45, **scene.dots)
+    centers = placed(part.rule.centers.T)
+    ax.scatter(*centers, s=190, color="white", edgecolors="black", zorder=3, label="centre, with its level")
+    for level, center in enumerate(zip(*centers, strict=True)):
+        ax.annotate(str(level), center, ha="center", va="center_baseline", fontsize=9, zorder=4)
+    ax.figure.colorbar(shading, ax=ax, label=f"fitted mean of {scene.response_name}")
+    labels = [literal(field.name + " (days)" * (field.kind == "timedelta")) for field in part.fields]
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    legend_above(ax)
+
+
+def _profiles(ax: Any, scene: _Scene) -> None:
+    part, means = scene.part, scene.means
+    levels = np.arange(part.k)
+    ax.hlines(levels, means["ci_low"], means["ci_high"], color=BLUE)
+    ax.plot(means["mean"], levels, "o", color=BLUE)
+    ax.set_yticks(levels, [f"cluster {level} (n={number(size)})" for level, size in means["n"].items()])
+    ax.set(xlabel=f"fitted mean of {scene.response_name}\nwith 95% interval", ylim=(part.k - 0.5, -0.5))
+    # The profile takes the right-hand part of the space that `ax` had.
+    ax.set_anchor("W")
+    profile = ax.inset_axes((1.06, 0, min(0.3 * len(part.fields), 1.8), 1))
+    spread = scene.columns.std(axis=1)
+    standard = (part.rule.centers - scene.columns.mean(axis=1)) / np.where(spread > 0, spread, 1.0)
+    reach = float(np.clip(np.abs(standard).max(), 1, 3))
+    cells = profile.imshow(standard, cmap="PuOr_r", vmin=-reach, vmax=reach, aspect="auto")
+    if standard.size <= 120:
+        for (level, column), value in np.ndenumerate(part.rule.centers):
+            field = part.fields[column]
+            text = number(value, 3) if field.kind == "number" else str(field.shown(np.array([value]))[0])[:10]
+            profile.text(
+                column,
+                level,
+                text,
+                ha="center",
+                va="center",
+                fontsize=8,
+                color="white" if abs(standard[level, column]) > 0.6 * reach else "black",
+            )
+    profile.set_xticks(range(len(part.fields)), list(map(literal, part.columns)), rotation=30, ha="right")
+    profile.set(yticks=[], title="centres")
+    ax.figure.colorbar(cells, cax=profile.inset_axes((1.03, 0, 0.035, 1)), label="SDs from the mean")

@@ -1,0 +1,105 @@
+"""Cluster means and their differences, with delta-method errors."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from statsmodels.stats.multitest import multipletests, multitest_alias
+
+from clusterformula.arrays import Floats
+from clusterformula.clustering.wording import as_counts
+from clusterformula.errors import ClusterFormulaError
+from clusterformula.model.fitted import Fitted, TermChoice
+from clusterformula.model.results import read_fit
+
+
+def cluster_means(fit: Any, adjusted: bool = False, alpha: float = 0.05, *, term: TermChoice = None) -> pd.DataFrame:
+    """Each cluster's size, position and fitted mean response.
+
+    Errors come from the fit's own covariance, and are conditional on the learned clusters.
+
+    Parameters
+    ----------
+    fit : results
+        A model with one linear predictor, fitted from a formula with a cluster term.
+    adjusted : bool, default False
+        By default ``mean`` averages the fitted values of the cluster's own rows. If true, it
+        averages the predictions for all fitted rows with only their cluster changed.
+    alpha : float, default 0.05
+        Intervals have level 1 - alpha.
+    term : int or str, optional
+        As in `partition`.
+
+    Returns
+    -------
+    DataFrame
+        By cluster: ``n``; ``center``, ``lower`` and ``upper`` (the training range) for one column, or
+        ``center_<name>`` for several; ``observed``, ``mean``, ``se``, ``ci_low`` and ``ci_high``.
+        Means are on the response scale, and use the model's weights.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"x": [0, 1, 9, 10], "y": [2, 4, 5, 8]})
+    >>> fit = smf.ols("y ~ C(kcluster(x, k=2))", data).fit()
+    >>> cf.cluster_means(fit)[["n", "center", "mean"]]  # doctest: +NORMALIZE_WHITESPACE
+             n  center  mean
+    cluster
+    0        2     0.5   3.0
+    1        2     9.5   6.5
+    """
+    fitted = read_fit(fit)
+    chosen = fitted.term(term)
+    counts, observed, means, gradients = fitted.averages(chosen, adjusted)
+    table = chosen.partition.geometry()
+    table.insert(0, "n", as_counts(counts))
+    estimates = {"observed": observed, "mean": means, **_uncertainty(fitted, means, gradients, alpha)}
+    return pd.concat([table, pd.DataFrame(estimates, index=table.index)], axis=1)
+
+
+def cluster_contrasts(
+    fit: Any, adjust: str | None = "holm", adjusted: bool = False, alpha: float = 0.05, *, term: TermChoice = None
+) -> pd.DataFrame:
+    """The difference between the means of every two clusters.
+
+    Parameters
+    ----------
+    fit, adjusted, alpha, term
+        As in `cluster_means`.
+    adjust : str or None, default "holm"
+        How p-values allow for the number of pairs: any method of statsmodels' ``multipletests``,
+        or None. Intervals are for one pair at a time.
+
+    Returns
+    -------
+    DataFrame
+        By pair: ``first``, ``second``, ``difference`` (second minus first), ``se``, ``ci_low``,
+        ``ci_high`` and ``p_value``.
+    """
+    method = str(adjust).lower()
+    if method != "none" and method not in multitest_alias:
+        raise ClusterFormulaError(
+            f"adjust must be None or a method such as 'holm', 'bonferroni' or 'fdr_bh', not {adjust!r}."
+        )
+    fitted = read_fit(fit)
+    averages = fitted.averages(fitted.term(term), adjusted)
+    first, second = np.triu_indices(len(averages.means), 1)
+    difference = averages.means[second] - averages.means[first]
+    errors = _uncertainty(fitted, difference, averages.gradients[second] - averages.gradients[first], alpha)
+    # In a perfect fit the standard errors are rounding error, and a test of them means nothing.
+    testable = errors["se"] > 1e-14 * np.abs(averages.means).max()
+    p_values = np.full(len(difference), np.nan)
+    p_values[testable] = 2 * special.stdtr(fitted.inference_df, -np.abs(difference[testable] / errors["se"][testable]))
+    if method != "none" and testable.any():
+        p_values[testable] = multipletests(p_values[testable], method=method)[1]
+    return pd.DataFrame({"first": first, "second": second, "difference": difference, **errors, "p_value": p_values})
+
+
+def _uncertainty(fitted: Fitted, estimates: Floats, gradients: Floats, alpha: float) -> dict[str, Floats]:
+    if not 0 < alpha < 1:
+        raise ClusterFormulaError(f"alpha must lie between 0 and 1, not {alpha!r}. For 95% intervals it is 0.05.")
+    # With as many coefficients as rows, the errors are undefined and come out as NaN.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = np.sqrt(np.maximum(((gradients @ fitted.covariance) * gradients).sum(axis=1), 0.0))
+        reach = special.stdtrit(fitted.inference_df, 1 - alpha / 2) * errors
+    return {"se": errors, "ci_low": estimates - reach, "ci_high": estimates + reach}

@@ -1,0 +1,60 @@
+"""Which clusters a fit uses, and where rows fall among them."""
+
+from typing import Any
+
+import pandas as pd
+
+from clusterformula.clustering.partition import Partition
+from clusterformula.columns import as_frame
+from clusterformula.errors import own_errors
+from clusterformula.model.fitted import TermChoice, choose_term
+from clusterformula.model.results import read_design
+
+
+def partition(fit: Any, *, term: TermChoice = None) -> Partition:
+    """The `Partition` that a fit uses.
+
+    Parameters
+    ----------
+    fit : results
+        A model fitted from a formula with a cluster term.
+    term : int or str, optional
+        With several cluster terms, picks one by position, by its text or by one of its columns.
+    """
+    return choose_term(read_design(fit), term).partition
+
+
+def assign(fit: Any, data: Any, *, term: TermChoice = None) -> pd.DataFrame:
+    """Place rows in a fit's clusters.
+
+    Parameters
+    ----------
+    fit : results or Partition
+        A model fitted from a formula with a cluster term, or a partition.
+    data : DataFrame
+        Needs only the columns that the term uses.
+    term : int or str, optional
+        As in `partition`.
+
+    Returns
+    -------
+    DataFrame
+        On the index of `data`: ``cluster``, missing for an incomplete row; ``distance`` from its
+        centre in the space clustered; and ``outside``, true for a row beyond the training range of
+        a column, or farther out than any training row of its cluster.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"x": [0, 1, 9, 10], "y": [2, 4, 5, 8]})
+    >>> fit = smf.ols("y ~ C(kcluster(x, k=2))", data).fit()
+    >>> cf.assign(fit, pd.DataFrame({"x": [1, 40]}))
+       cluster  distance  outside
+    0        0       0.5    False
+    1        1      30.5     True
+    """
+    if isinstance(fit, Partition):
+        return fit.locate(fit.read(data))
+    design, frame = read_design(fit), pd.DataFrame(as_frame(data), copy=False)
+    chosen = choose_term(design, term)
+    with own_errors():
+        return chosen.partition.locate(design.columns_of(chosen, frame)).set_axis(frame.index)
