@@ -10,13 +10,13 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
-_BLOCK_CELLS = 1 << 16
+BLOCK_CELLS = 1 << 16
 _FEWEST_ROWS = 256
 
 
 def blocks(rows: int, width: int = 1) -> Iterator[slice]:
     """Cover `rows` with slices whose temporaries, `width` numbers to a row, stay small."""
-    step = max(_FEWEST_ROWS, _BLOCK_CELLS // max(width, 1))
+    step = max(_FEWEST_ROWS, BLOCK_CELLS // max(width, 1))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 

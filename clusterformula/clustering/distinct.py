@@ -47,10 +47,17 @@ def distinct_rows(columns: Sequence[Floats] | Floats, weights: Floats | None = N
 
 
 def _sorted_rows(columns: Sequence[Floats] | Floats, weights: Floats | None) -> tuple[Floats, Floats | None]:
-    key = columns[0] if len(columns) == 1 else _curve_position(columns)
-    order = np.argsort(key)
-    key = key[order]
-    tied = key[1:] == key[:-1]
+    if len(columns) == 1:
+        order = np.argsort(columns[0])
+        key = columns[0][order]
+    else:
+        # Sorting integers that end in the row's number is several times faster than `argsort`.
+        row_bits = len(columns[0]).bit_length()
+        key = _numbered_curve_positions(columns, row_bits)
+        key.sort()
+        order = key & ((1 << row_bits) - 1)
+        key >>= row_bits
+    tied = np.flatnonzero(key[1:] == key[:-1])
     del key
     values = np.empty((len(columns), len(order)))
     for column, target in zip(columns, values, strict=True):
@@ -60,45 +67,54 @@ def _sorted_rows(columns: Sequence[Floats] | Floats, weights: Floats | None) -> 
     if weights is not None:
         weights = weights[order]
         tie_breakers.append(weights)
-    if tied.any():
+    if len(tied):
         _sort_tied_runs(tied, tie_breakers)
     return values, weights
 
 
-def _sort_tied_runs(tied: np.ndarray, columns: list[Floats]) -> None:
-    """Order, in place, the runs of different rows that happen to share a key."""
-    clashes = tied & np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+def _sort_tied_runs(tied: Ints, columns: list[Floats]) -> None:
+    """Order, in place, the runs of different rows that share a key. Each of `tied` shares it with the next row."""
+    clashes = np.logical_or.reduce([column[tied] != column[tied + 1] for column in columns])
     if clashes.any():
-        run = np.concatenate([[0], np.cumsum(~tied)])
-        members = np.flatnonzero(np.isin(run, run[1:][clashes], kind="table"))
-        order = members[np.lexsort([*(column[members] for column in reversed(columns)), run[members]])]
+        run = np.cumsum(np.diff(tied, prepend=-2) > 1)
+        unsorted = np.isin(run, run[clashes], kind="table")
+        tied, run = tied[unsorted], run[unsorted]
+        last = np.flatnonzero(np.diff(run, append=run[-1] + 1))
+        members, run = np.insert(tied, last + 1, tied[last] + 1), np.insert(run, last + 1, run[last])
+        order = members[np.lexsort([*(column[members] for column in reversed(columns)), run])]
         for column in columns:
             column[members] = column[order]
 
 
-def _curve_position(columns: Sequence[Floats] | Floats) -> Floats:
-    """Place each row along a Z-shaped curve through the table's bounding box.
+def _numbered_curve_positions(columns: Sequence[Floats] | Floats, row_bits: int) -> Ints:
+    """Place each row along a Z-shaped curve through the table's bounding box, and append its number.
 
     Neighbours on the curve are neighbours in space, so evenly spaced rows make a stratified sample.
-    The whole part numbers the cell; the fraction, an irrational mix of the columns, orders rows within it.
+    A position's whole part numbers the cell; its fraction, an irrational mix of the columns, orders the cell's rows.
     """
     traced = min(len(columns), _CURVE_BITS)
     bits = min(_CURVE_BITS // traced, 8)
-    spread_bits = _spread_bits(bits, traced)
     shares = np.exp(np.arange(len(columns)) / len(columns))
-    shares /= shares.sum() * 2**bits
-    position = np.zeros(len(columns[0]))
-    for index, column in enumerate(columns):
-        low, high = column.min() / 2, column.max() / 2  # Halves cannot overflow when subtracted.
-        if low == high:
-            continue
-        cell_numbers = spread_bits * 2.0**index
-        for block in blocks(len(position), 4):
-            place = (column[block] / 2 - low) / (high - low) * (_SHRINK * 2**bits) + _NUDGE
-            if index < traced:
-                position[block] += cell_numbers.take(place.astype(np.intp))
-            position[block] += place * shares[index]
-    return position
+    shares /= shares.sum()
+    # Halves cannot overflow when subtracted.
+    low, high = np.array([(column.min() / 2, column.max() / 2) for column in columns]).T
+    stretch = _SHRINK * 2**bits / np.where(high - low > 1e-300, high - low, np.inf)
+    # By column and cell: the cell's part of the position, less what the fraction would count twice.
+    offsets = np.zeros((len(columns), 2**bits)) - np.outer(shares, np.arange(2**bits))
+    offsets[:traced] += np.outer(2.0 ** np.arange(traced), _spread_bits(bits, traced))
+    keys = np.arange(len(columns[0]))
+    for block in blocks(len(keys), 4):
+        position = np.zeros(block.stop - block.start)
+        for column, start, factor, share, offset in zip(columns, low, stretch, shares, offsets, strict=True):
+            place = column[block] - 2 * start
+            place *= factor / 2
+            place += _NUDGE
+            position += offset.take(place.astype(np.intp), mode="clip")
+            place *= share
+            position += place
+        position *= 2.0 ** (62 - _CURVE_BITS - row_bits)
+        keys[block] |= position.astype(np.int64) << row_bits
+    return keys
 
 
 def _spread_bits(bits: int, stride: int) -> Ints:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, blocks, is_uniform
+from clusterformula.arrays import BLOCK_CELLS, Floats, Ints, blocks, is_uniform
 from clusterformula.clustering.distinct import WeightedRows
 
 Table = Sequence[Floats] | Floats
+_LANES = 4
+_LANE_OF = np.arange(BLOCK_CELLS) % _LANES
 
 
 class Moments(NamedTuple):
@@ -63,17 +65,17 @@ def cluster_centers(rows: WeightedRows, labels: Ints, k: int) -> tuple[Floats, F
 def pulls(rows: WeightedRows, labels: Ints, centers: Floats) -> Floats:
     """Per cluster, the weighted sum of its rows' offsets from `centers` and, last, their weight."""
     k, columns = centers.shape
-    totals = np.zeros((columns + 1, k))
+    totals = np.zeros((columns + 1, k * _LANES))
+    uniform = is_uniform(rows.weights)
     for block in blocks(len(labels), 2):
-        owner, weights = labels[block].astype(np.intp, copy=False), rows.weights[block]
-        uniform = is_uniform(weights)
+        owner, weights = labels[block].astype(np.intp), None if uniform else rows.weights[block]
+        # Neighbouring rows share a cluster. Adding them into separate lanes lets the processor overlap the additions.
+        slot = owner * _LANES + _LANE_OF[: len(owner)]
         for total, column, center in zip(totals, rows.values[:, block], centers.T, strict=False):
-            offsets = column - center.take(owner)
-            total += (
-                np.bincount(owner, offsets, k) * weights[0] if uniform else np.bincount(owner, offsets * weights, k)
-            )
-        totals[-1] += np.bincount(owner, weights, k)
-    return totals.T
+            offsets = column - center.take(owner, mode="clip")
+            total += np.bincount(slot, offsets if uniform else offsets * weights, len(total))
+        totals[-1] += np.bincount(slot, weights, k * _LANES)
+    return totals.reshape(-1, k, _LANES).sum(axis=2).T * (rows.weights[0] if uniform else 1.0)
 
 
 def shifted_centers(centers: Floats, totals: Floats) -> tuple[Floats, Floats]:
@@ -84,17 +86,18 @@ def shifted_centers(centers: Floats, totals: Floats) -> tuple[Floats, Floats]:
 
 def center_distances(values: Table, labels: Ints, centers: Floats, scales: Floats) -> Floats:
     """Each row's distance from its own centre."""
-    distances = np.empty(len(labels))
+    distances, shrink = np.empty(len(labels)), 1 / scales[:, None]
     for block in blocks(len(labels), len(scales)):
-        offsets = np.array([column[block] for column in values])
-        offsets -= centers.T.take(labels[block], axis=1)
-        offsets /= scales[:, None]
+        offsets = centers.T.take(labels[block].astype(np.intp), axis=1, mode="clip")
+        for offset, column in zip(offsets, values, strict=True):
+            offset -= column[block]
+        offsets *= shrink
         with np.errstate(over="ignore"):
-            lengths = np.sqrt(np.einsum("ij,ij->j", offsets, offsets))
+            lengths = np.sqrt(np.einsum("ij,ij->j", offsets, offsets), out=distances[block])
         # Squares leave the range of floats long before the distances do.
         extreme = np.flatnonzero((lengths > 1e150) | (lengths < 1e-150))
-        lengths[extreme] = np.hypot.reduce(offsets[:, extreme], axis=0, initial=0.0)
-        distances[block] = lengths
+        if len(extreme):
+            lengths[extreme] = np.hypot.reduce(offsets[:, extreme], axis=0, initial=0.0)
     return distances
 
 

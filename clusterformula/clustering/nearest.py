@@ -1,15 +1,14 @@
 """Which centre is nearest: the one kernel behind both fitting and prediction."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clusterformula.arrays import Floats, Ints, blocks
 from clusterformula.clustering.geometry import Table
 
-# Relative differences in squared distance: below the first, a matrix product cannot be trusted
-# to rank two centres; below the second, they tie.
-_DOUBT, TIE = 1e-10, 1e-12
+TIE = 1e-12
+"""The relative difference below which two distances count as equal."""
 _FEW_BREAKS = 48
 
 
@@ -34,41 +33,54 @@ def between_breaks(values: Floats, breaks: Floats) -> Ints:
 
 
 def nearest_center(values: Table, centers: Floats, scales: Floats) -> Nearest:
-    """Label rows by their nearest centre. A tie goes to the lower level."""
+    """Label rows by their nearest centre. A tie goes to the lower level.
+
+    A single-precision matrix product decides nearly every row. Those that it leaves in doubt
+    are decided again in double precision, and then, without squares, by bisectors.
+    """
+    labels, margins = _by_product(values, centers, scales, np.float32)
+    doubtful = np.flatnonzero(margins == 0)
+    if len(doubtful):
+        rows = np.array([column[doubtful] for column in values])
+        labels[doubtful], second_margins = _by_product(rows, centers, scales, np.float64)
+        tied = np.flatnonzero(second_margins == 0)
+        for block in blocks(len(tied), len(rows)):
+            labels[doubtful[tied[block]]] = _by_bisectors(rows.T[tied[block]], centers, scales)
+    return Nearest(labels, margins)
+
+
+def _by_product(values: Table, centers: Floats, scales: Floats, precision: type[np.floating[Any]]) -> Nearest:
+    """Margins that rounding or overflow could have spoiled are given as 0."""
     (k, columns), rows = centers.shape, len(values[0])
     labels, margins = np.empty(rows, dtype=np.int16), np.empty(rows, dtype=np.float32)
     origin = np.sort(centers, axis=0)[k // 2]
-    low_bits = (1 << (k - 1).bit_length()) - 1
-    # Overflow only makes a row doubtful, and doubtful rows are decided without squares.
+    integer, level_bits = f"i{np.dtype(precision).itemsize}", (1 << (k - 1).bit_length()) - 1
+    doubt = max(float(np.finfo(precision).eps) * (4 * level_bits + 8 * columns + 32), 100 * TIE)
+    levels = np.arange(k, dtype=integer)[:, None]
     with np.errstate(over="ignore", invalid="ignore"):
         offsets = (centers - origin) / scales
         unit = np.sort(np.abs(offsets).max(axis=1))[k // 2] or 1.0
         offsets /= unit
-        factors = np.concatenate([-2 * offsets, np.einsum("ij,ij->i", offsets, offsets)[:, None]], axis=1)
+        factors = np.column_stack([-2 * offsets, np.einsum("ij,ij->i", offsets, offsets)]).astype(precision)
         shrink = 1 / (scales * unit)
-        for block in blocks(rows, max(k, columns)):
-            lifted = np.empty((columns + 1, block.stop - block.start))
-            for column, middle, target in zip(values, origin, lifted, strict=False):
-                np.subtract(column[block], middle, out=target)
-            lifted[:-1] *= shrink[:, None]
+        for block in blocks(rows, max(k, columns) // 2):
+            lifted = np.empty((columns + 1, block.stop - block.start), dtype=precision)
+            for column, middle, factor, target in zip(values, origin, shrink, lifted, strict=False):
+                target[...] = (column[block] - middle) * factor
             lifted[-1] = 1.0
             scores = factors @ lifted
             # With the level written into each score's last bits, `min` does the work of a slow `argmin`.
-            bits = scores.view(np.int64)
-            bits &= ~low_bits
-            bits |= np.arange(k)[:, None]
+            bits = scores.view(integer)
+            bits &= ~level_bits
+            bits |= levels
             best = scores.min(axis=0)
-            level = np.minimum(best.view(np.int64) & low_bits, k - 1)
-            scores.put(level * len(best) + np.arange(len(best)), np.inf)
-            margin = scores.min(axis=0) - best
+            labels[block] = np.minimum(best.view(integer) & level_bits, k - 1)
+            # As unsigned integers, non-negative floats keep their order; less one, the best's own 0 wraps round to last.
+            scores -= best
+            bits -= 1
+            margin = (bits.view(f"u{bits.itemsize}").min(axis=0) + 1).view(precision)
             size = np.einsum("ij,ij->j", lifted[:-1], lifted[:-1]) + np.abs(best)
-            doubtful = np.flatnonzero(~(margin > _DOUBT * size))
-            if len(doubtful):
-                level[doubtful] = _by_bisectors(
-                    np.array([column[block][doubtful] for column in values]).T, centers, scales
-                )
-                margin[doubtful] = 0.0
-            labels[block], margins[block] = level, margin
+            margins[block] = np.where(margin > doubt * size + 1e-30, margin, 0.0)
     return Nearest(labels, margins)
 
 

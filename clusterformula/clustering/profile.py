@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, is_uniform, weighted_sum
+from clusterformula.arrays import Floats, Ints, weighted_sum
 from clusterformula.clustering.distinct import WeightedRows
 from clusterformula.clustering.geometry import center_distances
 from clusterformula.clustering.rule import Rule
@@ -31,15 +31,15 @@ class Profile(NamedTuple):
                 return cls._of_line(values[0], weights, rule)
             labels = rule.label(values) if labels is None else labels
             distances = center_distances(values, labels, rule.centers, rule.scales)
-            radii = np.zeros(k)
-            np.maximum.at(radii, labels, distances)
+            # Rows come in spatial order, so reducing each run of equal labels first leaves little to scatter.
+            starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
+            owners, radii = labels[starts].astype(np.intp), np.zeros(k)
+            np.maximum.at(radii, owners, np.maximum.reduceat(distances, starts))
             distances *= distances
             distances *= weights
-        sizes = (
-            np.bincount(labels, minlength=k) * weights[0] if is_uniform(weights) else np.bincount(labels, weights, k)
-        )
+            sizes, within_ss = (np.bincount(owners, np.add.reduceat(part, starts), k) for part in (weights, distances))
         low, high = np.tile(values.min(axis=1), (k, 1)), np.tile(values.max(axis=1), (k, 1))
-        return cls(sizes, np.bincount(labels, distances, k), radii, low, high)
+        return cls(sizes, within_ss, radii, low, high)
 
     @classmethod
     def _of_line(cls, values: Floats, weights: Floats, rule: Rule) -> "Profile":

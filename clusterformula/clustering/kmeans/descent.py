@@ -18,38 +18,57 @@ class Runs(NamedTuple):
 
     def best(self, count: int) -> "Runs":
         """The leading runs, best first, without copies of one solution."""
-        order = np.unique(-gains(self.totals), return_index=True)[1][:count]
+        explained = gains(self.totals)
+        order = np.argsort(-explained, kind="stable")
+        order = order[np.concatenate([[True], explained[order[1:]] != explained[order[:-1]]])][:count]
         return Runs(self.labels[order], self.totals[order])
 
     def joined(self, other: "Runs") -> "Runs":
         return Runs(np.concatenate([self.labels, other.labels]), np.concatenate([self.totals, other.totals]))
 
 
-def lloyd(grid: Grid, centers: Floats, steps: int, elsewhere: Floats | float = 0.0) -> Runs:
-    """Alternate between labelling and averaging. `elsewhere` holds the totals of rows left out of `grid`.
+def contenders(grid: Grid, pool: Runs, count: int, margin: float) -> Runs:
+    """At most `count` different solutions, best first, whose errors are within `margin` of the best."""
+    pool = pool.best(len(pool.labels))
+    errors = grid.errors(pool.totals)
+    waiting, kept = np.flatnonzero(errors <= errors[0] * (1 + margin)), [0]
+    # Runs on their way to the same solution label nearly all points alike, whatever they call the clusters.
+    labels = pool.labels[: len(waiting), :: grid.size // (40 * grid.k) + 1]
+    while len(kept) < count and len(waiting := waiting[1:]):
+        pairs = (labels[waiting] + grid.k * np.arange(len(waiting))[:, None]) * grid.k + labels[kept[-1]]
+        overlaps = np.bincount(pairs.ravel(), minlength=len(waiting) * grid.k**2).reshape(-1, grid.k, grid.k)
+        waiting = waiting[overlaps.max(axis=2).sum(axis=1) < (1 - 0.15 / grid.k**0.5) * labels.shape[1]]
+        kept += waiting[:1].tolist()
+    return Runs(pool.labels[kept], pool.totals[kept])
+
+
+def lloyd(grid: Grid, centers: Floats, steps: int, parent: Runs | None = None) -> Runs:
+    """Alternate between labelling and averaging. Totals are updated from `parent`'s, if the runs resemble it.
 
     Centres creep in one direction for many steps, so each step overshoots the mean, which
     about halves their number. An overshoot below 1 never raises the objective.
     """
-    labels = grid.nearest(centers)
-    totals = grid.totals(labels) + elsewhere
-    centers = means(totals)
-    reach = np.abs(centers).max(axis=(0, 1))
-    overshot = False
-    for _ in range(steps):
+    if parent is None:
+        labels = grid.nearest(centers)
+        totals = grid.totals(labels)
+        centers = means(totals)
+    else:
+        labels, totals = (part[:1].repeat(len(centers), axis=0) for part in parent)
+    overshot = True
+    for step in range(steps + (parent is not None)):
         relabelled = grid.nearest(centers)
         moved = np.flatnonzero(relabelled != labels)
         if len(moved):
             run, point = np.divmod(moved, grid.size)
             totals += grid.transfers(len(labels), run, point, labels.take(moved), relabelled.take(moved))
-        elif not overshot:
+        elif not (overshot and step):
             break
         labels, target = relabelled, means(totals)
-        overshot = len(moved) > len(labels) * grid.k // 2
+        overshot = len(moved) > len(labels) * grid.k // 2 and (step > 0 or parent is None)
         if overshot:
-            # Staying within the box of earlier means keeps the arithmetic exact.
-            reach = np.maximum(reach, np.abs(target).max(axis=(0, 1)))
-            target = np.minimum(np.maximum(np.rint(target + _OVERSHOOT * (target - centers)), -reach), reach)
+            target += np.rint(_OVERSHOOT * (target - centers))
+            # Staying within the grid's box keeps the arithmetic exact.
+            np.minimum(np.maximum(target, -grid.reach, out=target), grid.reach, out=target)
         centers = target
     return Runs(labels, totals)
 

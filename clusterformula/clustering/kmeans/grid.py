@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, blocks, is_uniform
+from clusterformula.arrays import Floats, Ints, blocks, is_uniform, weighted_sum
 
 _WEIGHT_BITS = 28
 
@@ -41,12 +41,17 @@ class Grid:
         self.points[...] = points
         self._lifted[-2] = 1.0
         np.einsum("ij,ij->j", self.points, self.points, out=self._lifted[-1])
+        self._sum_of_squares = weighted_sum(self._lifted[-1], self.weights)
+        self.reach = np.abs(self.points).max(axis=1)
         self._fields = np.arange(self.columns + 1)[:, None]
 
     def distances(self, centers: Floats) -> Floats:
         """Squared distances, shape (..., points), from centres on the grid, shape (..., columns)."""
-        product = self._factors(centers).reshape(-1, self.columns + 2) @ self._lifted
-        return product.reshape(*centers.shape[:-1], self.size)
+        return self._factors(centers) @ self._lifted
+
+    def errors(self, totals: Floats) -> Floats:
+        """Each run's k-means objective."""
+        return np.maximum(self._sum_of_squares - gains(totals), 0.0)
 
     def nearest(self, centers: Floats) -> Ints:
         """Each run's label for each point."""
@@ -94,9 +99,9 @@ class Grid:
     def _packed_distances(self, centers: Floats) -> Iterator[tuple[slice, Floats]]:
         factors = self._factors(centers) * self._packing
         factors[..., -2] += np.arange(self.k)
-        factors = factors.reshape(-1, self.columns + 2)
-        for block in blocks(self.size, len(factors)):
-            yield block, (factors @ self._lifted[:, block]).reshape(len(centers), self.k, -1)
+        # One small product for each run: a larger one would be spread over threads, at a loss.
+        for block in blocks(self.size, self.k * max(len(centers), (self.columns + 5) // 4)):
+            yield block, factors @ self._lifted[:, block]
 
     def _labels(self, packed: Floats) -> Ints:
         labels = packed.astype(np.int64)

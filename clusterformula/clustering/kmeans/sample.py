@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from clusterformula.arrays import Floats, blocks, weighted_sum
+from clusterformula.arrays import Floats, is_uniform, weighted_sum
 from clusterformula.clustering.distinct import WeightedRows
 from clusterformula.clustering.geometry import center_distances
 from clusterformula.clustering.nearest import nearest_center
 
-_SHARE_BY_ERROR = 0.4
+_WEIGHT_PER_ERROR = 2.0
+_LARGEST_SHARE = 1 / 100
 
 
 class Sampler:
@@ -18,18 +19,17 @@ class Sampler:
 
     def __init__(self, rows: WeightedRows, centers: Floats, scales: Floats) -> None:
         self._rows = rows
-        single = len(centers) == 1
-        labels = np.zeros(len(rows.weights), np.int8) if single else nearest_center(rows.values, centers, scales).labels
+        labels = nearest_center(rows.values, centers, scales).labels
+        uniform = is_uniform(rows.weights)
         mass = center_distances(rows.values, labels, centers, scales)
-        mass /= mass.max() or 1.0
-        mass *= mass
-        mass *= _SHARE_BY_ERROR / (weighted_sum(mass, rows.weights) or 1.0)
+        _to_error_shares(mass, None if uniform else rows.weights)
         # Small clusters get extra draws, or an outlier that is itself a centre would be passed over.
-        sizes = np.maximum(np.bincount(labels, rows.weights, len(centers)), rows.weights.min())
-        density = (1 - _SHARE_BY_ERROR) * (0.8 / sizes.sum() + 0.2 / len(centers) / sizes)
-        for block in blocks(len(mass)):
-            mass[block] += density.take(labels[block])
-        mass *= rows.weights
+        starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
+        sizes = np.bincount(labels[starts], np.add.reduceat(rows.weights, starts), len(centers))
+        density = 0.8 / sizes.sum() + 0.2 / len(centers) / np.where(sizes > 0, sizes, np.inf)
+        by_weight = np.repeat(density[labels[starts]] * _WEIGHT_PER_ERROR, np.diff(starts, append=len(labels)))
+        by_weight *= rows.weights
+        mass += by_weight
         self._running_mass = np.cumsum(mass, out=mass)
 
     @classmethod
@@ -49,3 +49,24 @@ class Sampler:
         drawn = np.minimum(drawn[np.diff(drawn, prepend=-1) > 0], len(running) - 1)
         chance = np.minimum((running[drawn] - np.where(drawn > 0, running[drawn - 1], 0.0)) / step, 1.0)
         return WeightedRows(self._rows.values.take(drawn, axis=1), self._rows.weights[drawn] / chance)
+
+
+def _to_error_shares(distances: Floats, weights: Floats | None) -> None:
+    """Turn distances, in place, into shares of the squared error.
+
+    A row with a large share is certain to be drawn. It is capped and left out of the total,
+    or one wild outlier would hide every other distant group.
+    """
+    if weights is not None:
+        distances *= np.sqrt(weights / weights.max())
+    capped = np.zeros(0, dtype=np.intp)
+    while (largest := distances.max()) > 0:
+        distances /= largest
+        total = weighted_sum(distances, distances)
+        if total * _LARGEST_SHARE >= 1 or len(capped) > len(distances) // 50:
+            distances *= distances
+            distances /= total
+            break
+        dominant = np.flatnonzero(distances > min(0.5, (total * _LARGEST_SHARE) ** 0.5))
+        capped, distances[dominant] = np.concatenate([capped, dominant]), 0.0
+    distances[capped] = min(_LARGEST_SHARE, 1 / max(len(capped), 1))

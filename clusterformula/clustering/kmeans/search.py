@@ -1,6 +1,6 @@
-"""The search for the best centres: restarts and swaps on a sample, then a race on larger ones."""
+"""The search for the best centres: restarts and swaps on a sample, then a race on ever larger ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
@@ -8,67 +8,127 @@ import numpy as np
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.distinct import WeightedRows
 from clusterformula.clustering.geometry import cluster_centers
-from clusterformula.clustering.kmeans.descent import Runs, hartigan, lloyd
+from clusterformula.clustering.kmeans.descent import Runs, contenders, hartigan, lloyd
 from clusterformula.clustering.kmeans.grid import Grid, means
 from clusterformula.clustering.kmeans.placement import Placement
 from clusterformula.clustering.kmeans.sample import Sampler
 from clusterformula.clustering.kmeans.settle import settle
 from clusterformula.clustering.kmeans.starts import seeded, swapped
 
+_GROWTH = 4
+_RACE_STEPS = 9
+_LAST_STEPS = 60
+_FINALISTS = 3
+# Two solutions whose errors on a sample differ by less than this, over the root of its size, may rank either way.
+_SAMPLING_NOISE = 0.8
+_LARGEST_SAMPLE = 30_000
+_PILOT_ROWS = 200
+_HEAVY_ROWS = 50
+
 
 @dataclass(frozen=True)
 class Effort:
     """How long to search."""
 
-    restarts: int = 8
-    steps: int = 4
-    swap_rounds: float = 0.25
-    swaps: int = 8
-    first_sample: int = 600
-    race_steps: int = 10
-    pool: int = 8
+    runs: int
+    """Restarts, and variations in each round of swaps."""
+    steps: int
+    """Lloyd's steps before runs are compared."""
+    patience: float
+    """Rounds of swaps without a marked gain, per cluster."""
+    first_sample: int
+    is_exhaustive: bool = False
+    """Whether to follow each swap with Hartigan's moves, and go on even when the answer looks settled."""
+
+    def scaled(self, rows: int, k: int) -> "Effort":
+        """Larger tables afford a longer search, since reading them costs more. Many clusters afford fewer runs."""
+        room = float(np.clip((rows / 2500) ** 0.6, 1, 6))
+        sample = max(self.first_sample, min(rows // 24, 4 * self.first_sample), 20 * k)
+        runs = self.runs if self.is_exhaustive and k <= 50 else int(np.clip(self.runs * 10 * room**0.5 / k, 3, self.runs))
+        patience = min(self.patience * room, (600 if self.is_exhaustive else 12) / k)
+        return replace(self, runs=runs, steps=ceil(self.steps * room**0.6), patience=patience, first_sample=sample)
 
 
-EFFORTS = {"standard": Effort(), "thorough": Effort(32, 10, 10, 16, 3000)}
+EFFORTS = {
+    "standard": Effort(runs=14, steps=4, patience=0.12, first_sample=500),
+    "thorough": Effort(runs=16, steps=6, patience=12, first_sample=2000, is_exhaustive=True),
+}
 
 
 def kmeans(rows: WeightedRows, scales: Floats, k: int, effort: Effort, seed: int) -> tuple[Floats, Ints]:
-    rng = np.random.default_rng(seed)
-    count = len(rows.weights)
-    if k == 1:
-        labels = np.zeros(count, dtype=np.int16)
-        return cluster_centers(rows, labels, 1)[0], labels
-    size = max(effort.first_sample, 20 * k)
+    """Centres in level order, and labels, for at least `k` distinct rows."""
+    count, rng = len(rows.weights), np.random.default_rng(seed)
+    if k in (1, count):
+        return _settled(rows, np.arange(count) % k, scales, k)
+    effort = effort.scaled(count, k)
+    size = effort.first_sample
     if count <= 2 * size:
-        place = Placement(rows, scales, k)
-        pool = _explore(place.grid, effort, rng, count)
-        labels = hartigan(place.grid, pool.best(2), 50).best(1).labels[0]
-        return settle(rows, cluster_centers(rows, labels, k)[0], scales, labels)
-    sampler = Sampler.around_middle(rows, scales)
+        grid = Placement(rows, scales, k).grid
+        return _settled(rows, _finish(grid, _explore(grid, effort, rng)), scales, k)
+
+    sampler = Sampler(rows, _rough_centers(rows, scales, k, rng), scales)
     place = Placement(sampler.draw(size, rng), scales, k)
-    pool = _explore(place.grid, effort, rng, count)
-    keep = effort.pool
-    centers = place.from_grid(means(pool.best(keep).totals).reshape(-1, len(scales)))
-    sampler = Sampler(rows, centers[:k], scales)
+    pool, field = _explore(place.grid, effort, rng), effort.runs
     while True:
-        size *= 4
+        pool = contenders(place.grid, pool, field, _SAMPLING_NOISE / size**0.5)
+        centers = place.from_grid(means(pool.totals))
+        if count > _LARGEST_SAMPLE and size >= (count / 100 if len(centers) == 1 else min(count / 4, _LARGEST_SAMPLE)):
+            return settle(rows, centers[0], scales)
+        if size >= _LARGEST_SAMPLE:
+            return settle(rows, centers[0], scales)
+        size, field = size * _GROWTH, max(field * 3 // 5, 1)
         place = Placement(rows if count <= 2 * size else sampler.draw(size, rng), scales, k)
-        grid = place.grid
-        pool = lloyd(grid, place.to_grid(centers).reshape(-1, k, len(scales)), effort.race_steps).best(keep)
-        keep = max(keep // 2, 1)
-        if size < count / 8:
-            pool = pool.joined(lloyd(grid, swapped(grid, means(pool.totals[0]), keep, rng, 0.5), effort.race_steps))
-        centers = place.from_grid(means(pool.best(keep).totals).reshape(-1, len(scales)))
-        if keep == 1 or count <= 8 * size:
-            return settle(rows, centers[:k], scales)
+        pool = lloyd(place.grid, place.to_grid(centers), _RACE_STEPS).best(len(centers))
+        if count <= 2 * size:
+            if count > _LARGEST_SAMPLE:
+                return settle(rows, place.from_grid(means(pool.totals[0])), scales)
+            return _settled(rows, _finish(place.grid, pool), scales, k)
+        if size < min(count / 6, _LARGEST_SAMPLE):
+            pool = pool.joined(_variations(place.grid, pool, min(field, 2 * len(centers)), _RACE_STEPS, rng))
 
 
-def _explore(grid: Grid, effort: Effort, rng: np.random.Generator, count) -> Runs:
-    boost = min(max(1, (count / 500) ** 0.5), 4)
-    steps = ceil(effort.steps * boost**0.7)
-    pool = lloyd(grid, seeded(grid, ceil(effort.restarts * boost**0.5), rng), steps).best(effort.pool)
-    for _ in range(ceil(effort.swap_rounds * grid.k * boost**0.5)):
-        pool = pool.joined(lloyd(grid, swapped(grid, means(pool.totals[0]), effort.swaps, rng, 0.5), steps)).best(
-            effort.pool
-        )
+def _rough_centers(rows: WeightedRows, scales: Floats, k: int, rng: np.random.Generator) -> Floats:
+    """Good enough to tell the well-served rows from the rest."""
+    count = len(rows.weights)
+    pilot = Placement(rows.take(np.arange(0, count, count // max(_PILOT_ROWS, 5 * k))), scales, k)
+    return np.unique(pilot.from_grid(seeded(pilot.grid, 1, rng)[0]), axis=0)
+
+
+def _explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
+    """Restart, then keep trying to move one of the best run's centres elsewhere."""
+    pool = lloyd(grid, seeded(grid, effort.runs, rng), effort.steps + 1).best(effort.runs)
+    patience = effort.patience * grid.k
+    while patience > 0:
+        before = grid.errors(pool.totals[0])
+        tried = _variations(grid, pool, effort.runs, effort.steps, rng)
+        if effort.is_exhaustive:
+            tried = hartigan(grid, tried.best(_FINALISTS + 1), effort.steps * 2)
+        pool = pool.joined(tried).best(2 * effort.runs)
+        errors = grid.errors(pool.totals)
+        if errors[0] >= 0.98 * before:
+            patience -= 1
+        # Where every rival is the same solution or a far worse one, the structure is clear.
+        has_rivals = ((errors > 1.001 * before) & (errors < 1.02 * before)).any()
+        if not (effort.is_exhaustive or has_rivals or errors[0] < 0.999 * before):
+            break
     return pool
+
+
+def _variations(grid: Grid, pool: Runs, count: int, steps: int, rng: np.random.Generator) -> Runs:
+    return lloyd(grid, swapped(grid, means(pool.totals[0]), count, rng), steps, parent=pool)
+
+
+def _finish(grid: Grid, pool: Runs) -> Ints:
+    """Take the last few to convergence on all the rows, and return the winner's labels."""
+    pool = contenders(grid, pool, _FINALISTS, 1.5 / grid.size**0.9)
+    # Hartigan's moves matter only where one row can shift its cluster's centre.
+    if grid.size > _HEAVY_ROWS * grid.k:
+        pool = lloyd(grid, means(pool.totals), _LAST_STEPS, parent=pool).best(1)
+    if grid.size < 3 * _HEAVY_ROWS * grid.k:
+        pool = hartigan(grid, pool, _LAST_STEPS)
+    labels: Ints = pool.best(1).labels[0]
+    return labels
+
+
+def _settled(rows: WeightedRows, labels: Ints, scales: Floats, k: int) -> tuple[Floats, Ints]:
+    return settle(rows, cluster_centers(rows, labels, k)[0], scales, labels)

@@ -1,17 +1,24 @@
 """Lloyd's steps on all the rows, in the user's units, until every centre is its cluster's mean."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.distinct import WeightedRows
 from clusterformula.clustering.geometry import center_distances, cluster_centers, level_order, pulls, shifted_centers
+from clusterformula.clustering.kmeans.descent import lloyd
+from clusterformula.clustering.kmeans.placement import Placement
 from clusterformula.clustering.nearest import nearest_center
 from clusterformula.errors import ClusterFormulaError
 
-_MOST_PASSES = 40
-_BORDER_STEPS = 12
+_MOST_PASSES = 30
+_BORDER_STEPS = 30
 _BORDER_SHARE = 8
-_SMALLEST_BORDER = 500
+_BORDER_PER_MOVED_ROW = 60
+_SMALL = 3000
+_FITS_ON_GRID = 40_000
+# Large tables stop once a pass gains less than this share of the objective. Small ones run to the end.
+_NEGLIGIBLE, _LARGE = 3e-5, 30_000
 
 
 def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | None = None) -> tuple[Floats, Ints]:
@@ -19,60 +26,71 @@ def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | N
 
     `labels`, if given, are those whose means `centers` are.
     """
-    k = len(centers)
+    k, count, gain = len(centers), len(rows.weights), np.inf
     for passes in range(_MOST_PASSES + k):
         order = level_order(centers)
         centers = centers[order]
-        previous = None if labels is None else np.argsort(order).astype(np.int16).take(labels)
+        previous = labels if labels is None or (order[1:] > order[:-1]).all() else np.argsort(order)[labels]
         labels, margins = nearest_center(rows.values, centers, scales)
-        occupied = np.zeros(k, dtype=bool)
-        occupied[labels] = True
-        if not occupied.all():
-            centers, labels = _reseeded(rows, centers, labels, scales, np.flatnonzero(~occupied)), None
-        elif passes >= _MOST_PASSES or (previous is not None and np.array_equal(labels, previous)):
+        moved = count if previous is None else int(np.count_nonzero(labels != previous))
+        if previous is not None and not moved and _all_occupied(labels, k):
+            return centers, labels
+        if not _all_occupied(labels, k):
+            centers, labels = _reseeded(rows, centers, labels, scales), None
+        elif passes >= _MOST_PASSES or (count > _LARGE and gain < _NEGLIGIBLE):
             return centers, labels
         else:
-            _settle_border(rows, labels, margins, *cluster_centers(rows, labels, k), scales)
-            centers = cluster_centers(rows, labels, k)[0]
+            size = max(min(moved * _BORDER_PER_MOVED_ROW, count // _BORDER_SHARE), _SMALL // 2)
+            centers, gain = _settle_border(rows, labels, margins, size, centers, scales)
     raise ClusterFormulaError(f"The rows are too alike to form {k} clusters in floating point. Lower k.")
 
 
 def _settle_border(
-    rows: WeightedRows, labels: Ints, margins: Floats, centers: Floats, sizes: Floats, scales: Floats
-) -> None:
-    """Relabel, in place, the rows nearest a boundary: only they can change sides when centres move a little.
+    rows: WeightedRows, labels: Ints, margins: Floats, size: int, centers: Floats, scales: Floats
+) -> tuple[Floats, float]:
+    """Relabel, in place, about `size` rows nearest a boundary. Returns the new means and the relative gain.
 
-    The same holds within the border, so it is settled in turn by way of its own border.
+    Only those rows can change sides when centres move a little. The rest of each cluster
+    becomes one heavy point at its mean, which leaves a small k-means problem with the same centres.
     """
-    if len(labels) <= _SMALLEST_BORDER:
-        return
-    probes = np.sort(margins[:: len(margins) // 4096 + 1])
-    border = np.flatnonzero(margins <= probes[len(probes) // _BORDER_SHARE] * 1.001)
-    if len(border) > len(labels) // 2:
-        return
-    near, own = rows.take(border), labels[border]
-    for _ in range(_BORDER_STEPS):
-        relabelled, near_margins = nearest_center(near.values, centers, scales)
-        if np.array_equal(relabelled, own):
-            break
-        _settle_border(near, relabelled, near_margins, *_moved(near, own, relabelled, centers, sizes), scales)
-        centers, sizes = _moved(near, own, relabelled, centers, sizes)
-        own = relabelled
-    labels[border] = own
+    k = len(centers)
+    probes = np.sort(margins[:: len(margins) // 8192 + 1])
+    border = np.flatnonzero(margins <= probes[min(len(probes) * size // len(margins), len(probes) - 1)] * 1.001)
+    own = labels[border]
+    labels[border] = k
+    cores, core_sizes = shifted_centers(centers, pulls(rows, labels, np.vstack([centers, centers[0]]))[:k])
+    solid = np.flatnonzero(core_sizes)
+    near = rows.take(border)
+    small = WeightedRows(np.hstack([near.values, cores[solid].T]), np.concatenate([near.weights, core_sizes[solid]]))
+    before = shifted_centers(centers, pulls(small, np.concatenate([own, solid]), centers))
+    if _FITS_ON_GRID < len(border) < len(labels) // 2:
+        relabelled, small_margins = nearest_center(small.values, before[0], scales)
+        _settle_border(small, relabelled, small_margins, len(border) // 5, before[0], scales)
+    else:
+        place = Placement(small, scales, k)
+        relabelled = lloyd(place.grid, place.to_grid(before[0])[None], _BORDER_STEPS).labels[0]
+    # One exact step follows, so that rounding on the grid cannot undo what a full pass did.
+    relabelled[len(border) :] = solid
+    moved_centers = shifted_centers(centers, pulls(small, relabelled, centers))[0]
+    labels[border] = relabelled[: len(border)] = nearest_center(near.values, moved_centers, scales).labels
+    after, sizes = shifted_centers(centers, pulls(small, relabelled, centers))
+    return after, _relative_gain(centers, after, sizes, scales)
 
 
-def _moved(rows: WeightedRows, before: Ints, after: Ints, centers: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-    """Means and weights once the rows whose label changed have moved."""
-    changed = np.flatnonzero(before != after)
-    movers = rows.take(np.concatenate([changed, changed]))
-    movers.weights[: len(changed)] *= -1
-    totals = pulls(movers, np.concatenate([before[changed], after[changed]]), centers)
-    totals[:, -1] += sizes
-    return shifted_centers(centers, totals)
+def _relative_gain(before: Floats, after: Floats, sizes: Floats, scales: Floats) -> float:
+    """Roughly, the share of the objective that a move of the centres saved."""
+    unit = np.abs((before - before[len(before) // 2]) / scales).max()
+    spacing = np.median(KDTree((before - before[0]) / scales / unit).query((before - before[0]) / scales / unit, [2])[0])
+    return float(sizes @ np.square((after - before) / scales / unit / spacing).sum(axis=1) / sizes.sum())
 
 
-def _reseeded(rows: WeightedRows, centers: Floats, labels: Ints, scales: Floats, empty: Ints) -> Floats:
+def _all_occupied(labels: Ints, k: int) -> bool:
+    return any(np.bincount(some, minlength=k).all() for some in (labels[:: len(labels) // (64 * k) + 1], labels))
+
+
+def _reseeded(rows: WeightedRows, centers: Floats, labels: Ints, scales: Floats) -> Floats:
     """Move centres without rows to the worst-served rows."""
+    empty = np.flatnonzero(np.bincount(labels, minlength=len(centers)) == 0)
     worst = np.argsort(center_distances(rows.values, labels, centers, scales), kind="stable")[-len(empty) :]
     centers = centers.copy()
     centers[empty] = rows.values.T[worst]

@@ -7,6 +7,7 @@ from clusterformula.clustering.kmeans.grid import Grid
 
 _TRIALS = 3
 _CANDIDATES_PER_SWAP = 3
+_BOLDNESS = 0.6
 
 
 def seeded(grid: Grid, runs: int, rng: np.random.Generator) -> Floats:
@@ -25,14 +26,14 @@ def seeded(grid: Grid, runs: int, rng: np.random.Generator) -> Floats:
     return grid.points.T[chosen]
 
 
-def swapped(grid: Grid, centers: Floats, runs: int, rng: np.random.Generator, boldness: float) -> Floats:
+def swapped(grid: Grid, centers: Floats, runs: int, rng: np.random.Generator) -> Floats:
     """Copies of `centers`, each with a little-needed centre moved to a badly served point."""
     labels, first, second = grid.nearest_two(centers)
     points = _draw((first * grid.weights)[None], runs * _CANDIDATES_PER_SWAP, rng)[0]
     saving = (np.maximum(first - grid.distances(grid.points.T[points]), 0.0) * grid.weights).sum(axis=1)
     points = points[saving.reshape(runs, -1).argmax(axis=1) + _CANDIDATES_PER_SWAP * np.arange(runs)]
     removal_cost = np.bincount(labels, (second - first) * grid.weights, grid.k)
-    removal_cost = removal_cost * np.exp(boldness * rng.standard_normal((runs, grid.k)))
+    removal_cost = removal_cost * np.exp(_BOLDNESS * rng.standard_normal((runs, grid.k)))
     # Moving a centre within its own cluster would only lead back to the same solution.
     removal_cost[np.arange(runs), labels[points]] = np.inf
     variations = np.repeat(centers[None], runs, axis=0)

@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import clusterformula as cf
+from clusterformula import hcluster, kcluster  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    ("right", "linear", "combined"),
+    [
+        ("C(kcluster(x, w)) + g", "x + w + g", "C(truth) + x + w + g"),
+        ("C(kcluster(x), Sum) * z", "x * z", "C(truth) * z + x * z"),
+        ("kcluster(x):z", "z + x:z", "C(truth):z + x:z"),
+        ("0 + kcluster(x)", "x", "C(truth) + x"),
+        ("kcluster(x + w / 1000)", "I(x + w / 1000)", "C(truth) + I(x + w / 1000)"),
+        ("kcluster(np.log(x)) + hcluster(z, k=1)", "np.log(x) + z", "C(truth) + np.log(x) + z"),
+        ("kcluster(x) + x", "x", None),
+        ("kcluster(x) + center(x)", "x", None),
+        ("kcluster(truth)", "truth", None),
+        ("kcluster(x + 1e9)", "x", "C(truth) + x"),
+        ("kcluster(x * 1e-20)", "x", "C(truth) + x"),
+        ("kcluster(x, 2 * x, 0 * x)", "x", "C(truth) + x"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_specifications(engine, data, right, linear, combined):
+    result = cf.compare(f"y ~ {right}", data, cv=3)
+    assert ("combined" in result.fits) == (combined is not None)
+    for name, formula in {"linear": linear, "combined": combined}.items():
+        if formula:
+            expected = smf.ols(f"y ~ {formula}", data).fit()
+            figures = [expected.df_model, expected.ssr, expected.rsquared, expected.aic, expected.bic]
+            assert_allclose(result.table.loc[name, ["df_model", "sse", "r2", "aic", "bic"]].tolist(), figures, rtol=1e-6)
+            assert_allclose(result.fits[name].predict(data[:4]), expected.fittedvalues[:4], rtol=1e-6)
+
+
+def test_all_use_the_same_rows_and_the_fits_own_partition(engine, data):
+    data.loc[:19, "wt"], data.loc[140:, "y"] = np.nan, np.nan
+    fit = smf.ols("y ~ kcluster(z, k=4)", data).fit()
+    result = cf.compare(fit, also={"other": "y ~ wt"})
+    assert set(result.table["n"]) == {own.nobs for own in result.fits.values()} == {120}
+    assert cf.partition(result.fits["cluster"]) is cf.partition(result.fits["combined"]) is cf.partition(fit)
+    assert "30 of 150 rows" in str(result)
+    assert cf.cluster_means(result.fits["combined"])["n"].sum() == 120
+
+
+def test_a_formula_sees_the_callers_names(engine, data):
+    def doubled(values):
+        return 2 * values
+
+    count = 3  # noqa: F841
+    result = cf.compare("y ~ kcluster(doubled(x), k=count)", data, also={"again": "y ~ doubled(x)"})
+    assert_allclose(*result.table.loc[["linear", "again"], "cv_rmse"])
+
+
+@pytest.mark.parametrize(
+    ("options", "asked"),
+    [({}, None), ({}, "nonrobust"), ({"cov_type": "HC1"}, None), ({"cov_type": "cluster"}, None), ({"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}, None)],
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_least_squares_tests(data, options, asked, weighted):
+    def fitted(right, rows, **options):
+        options = {"cov_kwds": {"groups": rows.site}, **options} if options.get("cov_type") == "cluster" else options
+        return (smf.wls(f"y ~ {right}", rows, weights=rows.wt) if weighted else smf.ols(f"y ~ {right}", rows)).fit(**options)
+
+    data.loc[:9, "z"] = np.nan
+    tests = cf.compare(fitted("kcluster(x)", data, **options), also={"z": "y ~ z"}, cv=None, cov_type=asked).tests
+    full = fitted("C(truth) + x", data.dropna(), **(options or {"cov_type": asked or "HC3"}))
+    assert tests[["restricted", "full", "df"]].to_numpy().tolist() == [["linear", "combined", 2], ["cluster", "combined", 1]]
+    for row, constraint in zip(tests.itertuples(), (np.eye(4)[1:3], np.eye(4)[3]), strict=True):
+        expected = full.f_test(constraint)
+        assert_allclose([row.statistic, row.p_value], [expected.fvalue, expected.pvalue], rtol=1e-6)
+
+
+def test_a_one_row_cluster_leaves_hc3_undefined(data):
+    data.loc[0, "x"] = 1000
+    result = cf.compare("y ~ kcluster(x, k=4)", data, cv=None)
+    assert result.tests["p_value"].isna().all()
+    assert "leverage is 1" in " ".join(str(result).split())
+    assert cf.compare("y ~ kcluster(x, k=4)", data, cv=None, cov_type="nonrobust").tests["p_value"].notna().all()
+
+
+GLMS = {
+    "logit": lambda right, rows: smf.logit(f"yes ~ {right}", rows).fit(disp=False),
+    "probit": lambda right, rows: smf.probit(f"yes ~ {right}", rows).fit(disp=False),
+    "poisson": lambda right, rows: smf.poisson(f"visits ~ {right}", rows, exposure=rows.wt).fit(disp=False),
+    "offset": lambda right, rows: smf.glm(f"visits ~ {right}", rows, family=sm.families.Poisson(), offset=np.log(rows.wt)).fit(),
+    "trials": lambda right, rows: smf.glm(f"visits + I(site + 1) ~ {right}", rows, family=sm.families.Binomial()).fit(),
+    "frequency": lambda right, rows: smf.glm(f"yes ~ {right}", rows, family=sm.families.Binomial(), freq_weights=rows.site).fit(),
+    "gamma": lambda right, rows: smf.glm(f"np.exp(y) ~ {right}", rows, family=sm.families.Gamma(sm.families.links.Log()), var_weights=rows.wt).fit(),
+}
+
+
+@pytest.mark.parametrize("model", GLMS)
+def test_glms_carry_over(engine, data, model):
+    fit, train, test = GLMS[model], data[:100], data[100:]
+    result = cf.compare(fit("kcluster(x) + z", data), cv=[(np.arange(100), np.arange(100, 150))])
+    linear, full = fit("x + z", data), fit("C(truth) + x + z", data)
+    assert_allclose(result.table.loc[["linear", "combined"], "aic"], [linear.aic, full.aic])
+    statistic = (linear.deviance - full.deviance) / full.scale if model == "gamma" else 2 * (full.llf - linear.llf)
+    assert_allclose(result.tests.loc[0, ["statistic", "p_value"]].tolist(), [statistic, stats.chi2.sf(statistic, 2)], rtol=1e-5)
+    # The one fold is the same split as test=, and both must equal the held-out deviance worked out by hand.
+    split = cf.compare(fit("kcluster(x) + z", train), cv=None, test=test)
+    assert_allclose(result.table["cv_deviance"], split.table["test_deviance"], rtol=1e-4)
+    held, params = fit("C(truth) + z", test), fit("C(truth) + z", train).params.to_numpy()
+    if isinstance(held.model, sm.GLM):
+        weights = held.model.freq_weights * held.model.var_weights * held.model.n_trials
+        expected = held.family.deviance(held.model.endog, held.model.predict(params), held.model.var_weights, held.model.freq_weights) / weights.sum()
+    else:
+        expected = 2 * (stats.poisson.logpmf(test.visits, test.visits).sum() * (model == "poisson") - held.model.loglike(params)) / 50
+    assert split.table.loc["cluster", "test_deviance"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_robust_glm_gets_a_wald_test(data):
+    fit, full = (smf.poisson(f"visits ~ {right}", data).fit(disp=False, cov_type="HC0") for right in ("kcluster(x)", "C(truth) + x"))
+    assert cf.compare(fit, cv=None).tests["p_value"][1] == pytest.approx(full.pvalues["x"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("np.exp(y) ~ kcluster(x, y / 2)", {}, "clusters on the response"),
+        ("y ~ kcluster(x)", {"also": {"leak": "y ~ kcluster(y)"}}, "clusters on the response"),
+        ("y ~ kcluster(x)", {"also": {"log": "np.exp(y) ~ x"}}, "different responses"),
+        ("y ~ kcluster(x)", {"also": {"linear": "y ~ z"}}, "taken"),
+        ("y ~ kcluster(x)", {"cov_type": "cluster"}, "cov_type must be"),
+        ("y ~ x", {}, "no cluster term"),
+        ("g ~ kcluster(x)", {}, "one numeric column"),
+        ("y ~ kcluster(nope)", {}, "nope"),
+    ],
+)
+def test_refusals(engine, data, formula, options, message):
+    with pytest.raises(cf.ClusterFormulaError, match=message):
+        cf.compare(formula, data, **options)
+
+
+def test_a_change_score_may_be_clustered_on_its_baseline(data):
+    assert cf.compare("I(y - x) ~ kcluster(x)", data, cv=None).table.loc["cluster", "df_model"] == 2
+
+
+def test_penalised_fits_are_refused(data):
+    with pytest.raises(cf.ClusterFormulaError, match="penalised"):
+        cf.compare(smf.ols("y ~ kcluster(x)", data).fit_regularized(alpha=0.1))
+
+
+def test_reports_fit_80_columns_and_keep_text_as_text(data, capsys):
+    name = "<i>50% of $a_b$ & a name that goes on for far too long"
+    rows = data.rename(columns={"x": name}).assign(y=data.y * 1e7)
+    result = cf.compare(f'y ~ C(kcluster(Q("{name}"), w)) * g', rows, also={name: "y ~ z"}, test=rows[:30])
+    text = str(result)
+    assert max(map(len, text.splitlines())) <= 80
+    assert text.index("Training fit") < text.index("Held-out error") < text.index("Verdict")
+    assert "better" not in text[: text.index("Verdict")]
+    assert "<i>" not in result._repr_html_()
+    assert r"50\% of \$a\_b\$ \&" in result.to_latex()
+    assert "50% of" not in result.to_latex()
+    assert capsys.readouterr().err == ""
