@@ -148,7 +148,9 @@ def _split(argument: Any, name: str | None) -> list[tuple[str, Any]]:
     if isinstance(argument, pd.DataFrame):
         # Taking a small frame apart column by column can cost more than clustering it.
         is_plain = len(argument) < 10_000 and all(dtype == np.float64 for dtype in argument.dtypes)
-        columns = np.ascontiguousarray(argument.to_numpy().T) if is_plain else [column for _, column in argument.items()]
+        columns = (
+            np.ascontiguousarray(argument.to_numpy().T) if is_plain else [column for _, column in argument.items()]
+        )
         return [(str(label), column) for label, column in zip(argument.columns.tolist(), columns, strict=True)]
     if isinstance(argument, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         own_name = getattr(argument, "name", None)

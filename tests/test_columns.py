@@ -17,7 +17,10 @@ DAYS = pd.Series([0, 1, None, 100, 101], dtype=float)
 START = pd.Timestamp("2020-03-01")
 TIMES = START + pd.to_timedelta(DAYS, "D")
 KINDS = {
-    **{name: DAYS.astype(name) for name in ["float16", "float32", "Float64", "Int8", "UInt64", "int32[pyarrow]", "double[pyarrow]"]},
+    **{
+        name: DAYS.astype(name)
+        for name in ["float16", "float32", "Float64", "Int8", "UInt64", "int32[pyarrow]", "double[pyarrow]"]
+    },
     "longdouble": DAYS.astype(np.longdouble),
     "sparse": DAYS.astype(pd.SparseDtype(float)),
     "objects": pd.Series([0, 1.0, pd.NA, Decimal(100), np.int8(101)], dtype=object),
@@ -27,7 +30,9 @@ KINDS = {
     "zoned": TIMES.dt.tz_localize("Europe/Paris"),
     "arrow times": TIMES.astype("timestamp[ms][pyarrow]"),
     "arrow dates": TIMES.astype("timestamp[s][pyarrow]").astype("date32[pyarrow]"),
-    "arrow decimals": pd.Series([Decimal(0), Decimal(1), None, Decimal(100), Decimal(101)]).pipe(lambda s: pl.Series(s.tolist()).to_pandas(use_pyarrow_extension_array=True)),
+    "arrow decimals": pd.Series([Decimal(0), Decimal(1), None, Decimal(100), Decimal(101)]).pipe(
+        lambda s: pl.Series(s.tolist()).to_pandas(use_pyarrow_extension_array=True)
+    ),
     "dates": TIMES.dt.date,
     "periods": TIMES.dt.to_period("D"),
     "timedelta": TIMES - START,

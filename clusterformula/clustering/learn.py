@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -148,7 +149,7 @@ class Learner:
     def _line_centers(self, cuts: Ints) -> Floats:
         (values,), weights = self._line
         centers = values[cuts[:-1]]
-        for level, (start, stop) in enumerate(zip(cuts, cuts[1:], strict=False)):
+        for level, (start, stop) in enumerate(pairwise(cuts)):
             own = weights[start:stop]
             centers[level] += weighted_sum(values[start:stop] - values[start], own) / own.sum()
         return centers

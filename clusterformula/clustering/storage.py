@@ -29,7 +29,7 @@ def dump(method: str, fields: tuple[Field, ...], rule: Rule, profile: Profile, c
 
 def load(text: str | bytes) -> tuple[str, tuple[Field, ...], Rule, Profile, Crown | None]:
     try:
-        content = json.loads(text)
+        content = json.loads(text.encode() if isinstance(text, str) else text)
     except (ValueError, TypeError, RecursionError) as error:
         raise ClusterFormulaError(
             f"This is not the JSON text of a Partition, or it is damaged ({error}). Pass the file's contents, not its path."

@@ -136,7 +136,7 @@ def _geometry(study: Study, specifications: Mapping[str, Specification]) -> Geom
 
 
 def _training_row(estimator: Estimator, formula: str, fit: Any) -> dict[str, Any]:
-    observed, weights, counts, offset, link = estimator.response
+    observed, weights, _, offset, link = estimator.response
     if estimator.family is None:
         return least_squares_row(formula, fit, weights.sum())
     predicted = link.inverse(fit.model.exog @ np.asarray(fit.params) + offset)

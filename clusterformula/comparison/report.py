@@ -101,18 +101,18 @@ class Comparison(Printable):
         misses the dashed line marks a clear difference.
         """
         loss, table = self._loss, self.table
-        errors = pd.DataFrame({"training": table["mean_deviance" if loss is DEVIANCE else loss.column]})
+        errors = pd.DataFrame({"training": table["mean_deviance" if loss == DEVIANCE else loss.column]})
         if self._held_out:
             errors["held_out"] = table[f"{list(self._held_out)[-1]}_{loss.column}"]
             baseline = errors["held_out"]["linear"]
             for end in ("ci_low", "ci_high"):
                 shift = self.differences[end]
-                errors[end] = loss.shown(baseline**2 + shift) if loss is SQUARED_ERROR else baseline + shift
-        return plot_comparison(errors, "RMSE" if loss is SQUARED_ERROR else loss.name, ax)
+                errors[end] = loss.shown(baseline**2 + shift) if loss == SQUARED_ERROR else baseline + shift
+        return plot_comparison(errors, "RMSE" if loss == SQUARED_ERROR else loss.name, ax)
 
     def _report(self) -> markup.Report:
         table, loss = self.table.rename_axis(None), self._loss
-        fit_columns = ["sse", "rmse"] if loss is SQUARED_ERROR else ["deviance", *(["log_loss"] * (loss is LOG_LOSS))]
+        fit_columns = ["sse", "rmse"] if loss == SQUARED_ERROR else ["deviance", *(["log_loss"] * (loss == LOG_LOSS))]
         training = table[["df_model", *fit_columns, "r2", "aic", "bic"]].rename(
             columns=lambda name: _HEADINGS.get(name, name.upper())
         )
@@ -191,7 +191,7 @@ def comparison_of(
         if prefix == "test":
             table["test_sse"] = deciding.squared_error * deciding.weight
         table[f"{prefix}_rmse"] = np.sqrt(deciding.squared_error)
-        if loss is not SQUARED_ERROR:
+        if loss != SQUARED_ERROR:
             table[f"{prefix}_deviance"] = deciding.loss
             table[f"{prefix}_{loss.column}"] = loss.shown(deciding.loss)
         notes = notes + deciding.left_out_note("test rows" if prefix == "test" else "held-out rows")

@@ -1,6 +1,6 @@
 """Choosing k by held-out error, and measuring what the choice itself costs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,21 +9,25 @@ import pandas as pd
 
 from clusterformula import markup
 from clusterformula.arrays import Floats, Ints
-from clusterformula.clustering.learn import training_rows
+from clusterformula.clustering.learn import TooFewRowsError, training_rows
 from clusterformula.clustering.recipe import Recipe, is_integer
+from clusterformula.columns import as_frame
 from clusterformula.comparison.compare import loss_of
 from clusterformula.comparison.crossfit import Candidate, CrossFitter
 from clusterformula.comparison.folds import DEFAULT_FOLDS, Fold, Plan, plan_folds, shuffled_folds
-from clusterformula.comparison.formulas import derived_terms
+from clusterformula.comparison.formulas import derived_terms, right_side
 from clusterformula.comparison.report import SQUARED_ERROR, Loss, Printable, dropped_rows_note
 from clusterformula.comparison.scores import Scores, score
 from clusterformula.comparison.study import Specification, Study
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import caller_names
-from clusterformula.formula.syntax import Call
+from clusterformula.formula.engines import engine_named
+from clusterformula.formula.syntax import Call, rewrite_calls
 from clusterformula.formula.term import ClusterTerm
+from clusterformula.formula.transforms import PACKAGE_NAMES
 from clusterformula.markup import Heading
 from clusterformula.model.fitted import TermChoice
+from clusterformula.model.internals import current_engine_name
 from clusterformula.plots.errors import plot_selection
 from clusterformula.progress import tracked
 
@@ -68,13 +72,13 @@ class Selection(Printable):
         best = errors["held_out"].min()
         for end in ("ci_low", "ci_high"):
             errors[end] = (
-                self._loss.shown(best**2 + self.table[end]) if self._loss is SQUARED_ERROR else best + self.table[end]
+                self._loss.shown(best**2 + self.table[end]) if self._loss == SQUARED_ERROR else best + self.table[end]
             )
         return plot_selection(errors, self.k, self.linear_loss, self._loss_name, ax)
 
     @property
     def _loss_name(self) -> str:
-        return "RMSE" if self._loss is SQUARED_ERROR else self._loss.name
+        return "RMSE" if self._loss == SQUARED_ERROR else self._loss.name
 
     def _report(self) -> markup.Report:
         shown = self.table[[f"cv_{self._loss.column}", "difference", "ci_low", "ci_high"]]
@@ -129,7 +133,14 @@ def select_k(
     counts = _checked_counts(k)
     if cv is None:
         raise ClusterFormulaError("select_k chooses by held-out error, so it needs cv=.")
-    study = Study(model, data, caller_names())
+    names = caller_names()
+    try:
+        study = Study(model, data, names)
+    except TooFewRowsError:
+        if term is not None or not isinstance(model, str):
+            raise
+        # The formula's own k is about to be replaced, so it need not suit the data.
+        study = Study(_with_one_cluster(model, data, names), data, names)
     chosen = study.fitted.term(term)
     if chosen.recipe.is_fixed:
         raise ClusterFormulaError(
@@ -248,11 +259,22 @@ def _parsimonious(scores: Scores, count: int) -> int:
     return next(position for position in range(count) if not scores.clearly_beats(best, position))
 
 
+def _recounted(call: Call, count: int) -> Call:
+    keywords = {name: code for name, code in call.keywords.items() if name not in ("k", "height")}
+    return call._replace(keywords={"k": str(count), **keywords})
+
+
+def _with_one_cluster(formula: str, data: Any, names: Mapping[str, Any]) -> str:
+    def rewrite(call: Call) -> Call | None:
+        return _recounted(call, 1) if hasattr({**PACKAGE_NAMES, **names}.get(call.function), "cluster_term") else None
+
+    response, terms = engine_named(current_engine_name()).parse(formula, as_frame(data))
+    return f"{' + '.join(response)} ~ {right_side([tuple(rewrite_calls(code, rewrite) for code in term) for term in terms])}"
+
+
 def _with_count(study: Study, term: ClusterTerm, count: int) -> Specification:
     """The study's specification with another k. Contrasts that name clusters do not carry over."""
-    keywords = {name: code for name, code in term.call.keywords.items() if name not in ("k", "height")}
-    call = str(term.call._replace(keywords={"k": str(count), **keywords}))
-    factor = f"C({call})" if Call.read(term.factor) != term.call else call
-    return study.build(
-        [tuple(factor if code == term.factor else code for code in codes) for codes in study.design.terms], study.names
-    )
+    call = _recounted(term.call, count)
+    factor = str(call) if Call.read(term.factor) == term.call else f"C({call})"
+    terms = [tuple(factor if code == term.factor else code for code in codes) for codes in study.design.terms]
+    return study.build(terms, study.names)

@@ -1,6 +1,7 @@
 """k-means on blocks: search on a bounded sketch, then refine in a few full passes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from clusterformula.dask.passes import Table, merge_by_key
 from clusterformula.errors import ClusterFormulaError
 
 SKETCH_ROWS = 65_536
+_TRIES = 5
 _MOST_PASSES = 4
 _WORTH_ANOTHER_PASS = 1e-5
 
@@ -56,6 +58,17 @@ class Sketch(NamedTuple):
         is_whole = all(sketch.is_whole for sketch in sketches)
         return sketches[0]._replace(moments=moments, rows=distinct_rows(values, weights), is_whole=is_whole).condensed()
 
+    def partition(self) -> Partition:
+        """Searching a sketch costs little beside a pass over the rows, so it gets several tries."""
+        scales, tries = self.moments.scales(self.recipe.scale), 1 if self.is_whole or len(self.fields) == 1 else _TRIES
+        best = Learner(self.fields, self.rows, self.recipe, scales).partition()
+        for offset in range(1, tries):
+            other = Learner(
+                self.fields, self.rows, replace(self.recipe, seed=self.recipe.seed + offset), scales
+            ).partition(best.k)
+            best = min(best, other, key=lambda found: found.profile.within_ss.sum())
+        return best
+
     def condensed(self) -> "Sketch":
         if len(self.rows.weights) <= SKETCH_ROWS:
             return self
@@ -81,10 +94,7 @@ def learn_partitions(
     table: Table, sketches: Mapping[str, Sketch], readers: Mapping[str, Reader]
 ) -> dict[str, Partition]:
     """A partition for each sketch. They share their passes."""
-    partitions = {
-        key: Learner(sketch.fields, sketch.rows, sketch.recipe, sketch.moments.scales(sketch.recipe.scale)).partition()
-        for key, sketch in sketches.items()
-    }
+    partitions = {key: sketch.partition() for key, sketch in sketches.items()}
     rules = {key: partitions[key].rule for key, sketch in sketches.items() if not sketch.is_whole}
     for passes in range(1, _MOST_PASSES + 1):
         if not rules:

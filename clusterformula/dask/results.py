@@ -122,12 +122,8 @@ class DaskResults(Fitted):
         gleft, gright = ([(f"{name}:", [text]) for name, text in side.items()] for side in (left, right))
         summary = Summary()
         summary.add_table_2cols(self, "OLS Regression Results", gleft, gright, yname=response, xname=self._names)
-        table = (
-            self,
-            *(np.asarray(part) for part in (self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha))),
-        )
         summary.add_table_params(
-            table, yname=response, xname=self._names, alpha=alpha, use_t=self.cov_type == "nonrobust"
+            self, yname=response, xname=self._names, alpha=alpha, use_t=self.cov_type == "nonrobust"
         )
         return summary
 

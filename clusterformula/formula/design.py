@@ -14,6 +14,8 @@ from clusterformula.formula.syntax import Call
 from clusterformula.formula.term import ClusterTerm
 
 Evaluator = Callable[[pd.DataFrame], Any]
+NameFilter = Callable[[Mapping[str, Any], list[str]], dict[str, Any]]
+"""From the names that a formula captured, and the code that prediction runs, to the names worth saving."""
 Terms = list[tuple[str, ...]]
 """Each term as the source of its factors; the intercept has none."""
 Values = dict[str, Any]
@@ -35,6 +37,9 @@ class Engine(Protocol):
     def build(self, formula: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> Built: ...
     def read(self, spec: Any) -> "Design": ...
     def has_clusters(self, spec: Any) -> bool: ...
+    def saved_form(self, part: Any, keep: NameFilter) -> tuple[type, dict[str, Any]] | None:
+        """The class and attributes under which to pickle a part of a spec, if it cannot be pickled as it is."""
+
     def learn(self, code: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> tuple[Evaluator, bool]: ...
 
 

@@ -1,5 +1,6 @@
 """Where statsmodels keeps things, across its versions and model classes."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,25 +44,27 @@ def spec_of(model_data: Any) -> Any:
     return getattr(model_data, SPEC_ATTRIBUTE, None)
 
 
-def response_of(result: Any) -> Response:
-    model = result.model
-    name, ones = type(model).__name__, np.ones(len(model.endog))
+def row_weights(model: Any) -> Floats:
+    """What each fitted row counts for. In other classes, `weights` is a by-product of the fitting algorithm."""
+    name = type(model).__name__
+    sources = {"WLS": ["weights"], "GEE": ["weights"], "GLM": ["freq_weights", "var_weights", "n_trials"]}.get(name, [])
+    return reduce(np.multiply, (_per_row(model, source, 1) for source in sources), np.ones(len(model.endog)))
 
-    def per_row(attribute: str, default: float) -> Floats:
-        value = getattr(model, attribute, None)
-        return ones * (default if value is None else np.asarray(value, dtype=float))
 
+def response_of(model: Any) -> Response:
+    name = type(model).__name__
     if name not in (*_LINKS, "GLM", "GEE"):
         raise ClusterFormulaError(
             f"{name} has no single mean response on one linear predictor, so cluster means are not defined for it. "
             "Use cf.assign(fit, data) to label the rows, and summarise fit.predict by that label."
         )
-    # In other classes, `weights` is a by-product of the fitting algorithm.
-    weights = per_row("weights", 1) if name in ("WLS", "GEE") else ones
-    counts = per_row("freq_weights", 1)
-    if name == "GLM":
-        weights = counts * per_row("var_weights", 1) * per_row("n_trials", 1)
     link = _LINKS[name]() if name in _LINKS else model.family.link
+    offset = _per_row(model, "offset", 0) + _per_row(model, "exposure", 0)
     return Response(
-        np.asarray(model.endog, dtype=float), weights, counts, per_row("offset", 0) + per_row("exposure", 0), link
+        np.asarray(model.endog, dtype=float), row_weights(model), _per_row(model, "freq_weights", 1), offset, link
     )
+
+
+def _per_row(model: Any, attribute: str, default: float) -> Floats:
+    value = getattr(model, attribute, None)
+    return np.full(len(model.endog), default if value is None else np.asarray(value), dtype=float)

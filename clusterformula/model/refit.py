@@ -100,8 +100,12 @@ class Estimator:
         if "exposure" in per_row:
             per_row["exposure"] = np.exp(per_row["exposure"])
         family = model.family if name == "GLM" else _FAMILIES[name]() if name in _FAMILIES else None
+        if isinstance(family, families.Binomial):
+            # It remembers its model's numbers of trials. Here those are in the row weights.
+            family = copy.copy(family)
+            family.n = 1
         endog = pd.DataFrame(getattr(model.data.orig_endog, "__wrapped__", model.data.orig_endog), copy=False)
-        return cls(type(model), family, endog, response_of(result), per_row, _fit_options(result))
+        return cls(type(model), family, endog, response_of(model), per_row, _fit_options(result))
 
     @property
     def name(self) -> str:
@@ -131,7 +135,6 @@ class Estimator:
 
     def fit(self, built: Built, formula: str, data: pd.DataFrame) -> Any:
         """A statsmodels result for another design on this estimator's rows."""
-        # A binomial family remembers its number of trials, so each model gets its own.
         options = {**self.per_row, **({"family": copy.copy(self.family)} if self.kind is GLM else {})}
         return _model(self.kind, self.endog, built, formula, data, options).fit(**self.fit_options)
 
@@ -158,7 +161,7 @@ class Estimator:
                 model = GLM(
                     values[train],
                     basis,
-                    copy.copy(self.family),
+                    self.family,
                     offset[train],
                     var_weights=weights[train],
                     hasconst=True,
@@ -176,10 +179,10 @@ class Estimator:
         """Per row: the squared error, or the unit deviance."""
         if self.family is None:
             return np.square(observed - predicted)
-        family = copy.copy(self.family)
-        family.n = 1  # Trials are in the row weights.
         with np.errstate(all="ignore"):
-            return np.array([np.square(family.resid_dev(observed, row)) for row in predicted]).reshape(predicted.shape)
+            return np.array([np.square(self.family.resid_dev(observed, row)) for row in predicted]).reshape(
+                predicted.shape
+            )
 
 
 def _fit_options(result: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from clusterformula.formula.engines import engine_of
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.model.algebra import Span, triangle
 from clusterformula.model.fitted import Averages, Fitted, require_estimable
-from clusterformula.model.internals import Response, response_of, spec_of
+from clusterformula.model.internals import Response, response_of, row_weights, spec_of
 
 
 def has_clusters(fit: Any) -> bool:
@@ -37,6 +37,16 @@ def read_design(fit: Any) -> Design:
     if not has_clusters(fit):
         raise no_clusters_error()
     return fit.design if isinstance(fit, Fitted) else engine_of(spec).read(spec)
+
+
+def read_checked_design(fit: Any) -> Design:
+    """The design, once every cluster is known to have rows that carry weight, as far as the fit can still show."""
+    design = read_design(fit)
+    if getattr(getattr(fit, "model", None), "exog", None) is not None:
+        fitted = LocalFit(fit)
+        for term in filter(fitted.main_effect, design.clusters):
+            fitted.require_rows(term, fitted.labels(term))
+    return design
 
 
 def no_clusters_error() -> ClusterFormulaError:
@@ -76,7 +86,7 @@ class LocalFit(Fitted):
 
     @cached_property
     def response(self) -> Response:
-        return response_of(self.result)
+        return response_of(self.model)
 
     @property
     def covariance(self) -> Floats:
@@ -123,13 +133,13 @@ class LocalFit(Fitted):
         """The term's clustering columns on all rows of the frame."""
         with own_errors():
             columns = self.design.columns_of(term, self.frame)
-        if self._main_effect(term) and not np.array_equal(term.partition.label(columns)[self.kept], self.labels(term)):
+        if self.main_effect(term) and not np.array_equal(term.partition.label(columns)[self.kept], self.labels(term)):
             raise _edited_error()
         return columns
 
     def labels(self, term: ClusterTerm) -> Ints:
         """The cluster of each fitted row. Where it can, this reads the design matrix, which no edit reaches."""
-        if block := self._main_effect(term):
+        if block := self.main_effect(term):
             coding = self.design.coding(term, block) * block.multiplier
             return nearest_center(self.model.exog[:, block.columns].T, coding, np.ones(coding.shape[1])).labels
         self.values(self._blocks_with(term))
@@ -137,7 +147,7 @@ class LocalFit(Fitted):
 
     def require_rows(self, term: ClusterTerm, labels: Ints) -> None:
         cause = "each of its rows has a weight of 0 or a missing value"
-        term.require_rows(labels[self.response.weights > 0], cause=cause)
+        term.require_rows(labels[row_weights(self.model) > 0], cause=cause)
 
     def averages(self, term: ClusterTerm, adjusted: bool) -> Averages:
         response, labels, k = self.response, self.labels(term), term.partition.k
@@ -181,7 +191,7 @@ class LocalFit(Fitted):
     def _blocks_with(self, term: ClusterTerm) -> list[Block]:
         return [block for block in self.design.blocks if term.factor in block.parts]
 
-    def _main_effect(self, term: ClusterTerm) -> Block | None:
+    def main_effect(self, term: ClusterTerm) -> Block | None:
         """The block, if any, whose columns alone tell every cluster apart."""
         for block in self._blocks_with(term) if term.is_whole_factor else ():
             coding = self.design.coding(term, block)

@@ -11,27 +11,35 @@ import io
 import pickle
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
+import statsmodels.formula.api  # noqa: F401  (defines the model classes that `register` walks)
 from statsmodels.base.data import PandasData
+from statsmodels.base.model import Model, Results
 
 from clusterformula.clustering.storage import check_version
 from clusterformula.columns import as_frame
 from clusterformula.errors import ClusterFormulaError
+from clusterformula.formula.design import Engine
 from clusterformula.formula.engines import engine_of
 from clusterformula.formula.syntax import names_in
 from clusterformula.model.internals import SPEC_ATTRIBUTE, spec_of
+from clusterformula.model.leftovers import without_rows
 
 _VERSION = 1
 
 
 def register() -> None:
     copyreg.pickle(PandasData, _reduce)
+    kinds = [Model, Results]
+    while kinds:
+        kind = kinds.pop()
+        kinds += kind.__subclasses__()
+        copyreg.pickle(kind, _reduce_owner)
 
 
 def restore_model_data(version: int, state: dict[str, Any], design: bytes, functions: list[Any]) -> PandasData:
@@ -60,7 +68,7 @@ def restore_object(kind: type, state: dict[str, Any]) -> Any:
 def dump_design(spec: Any, data_columns: Iterable[Any], removed_rows: int | None = None) -> tuple[bytes, list[Any]]:
     """The pickled design, and the user's functions in it, which are left to whoever is pickling or copying."""
     stream = io.BytesIO()
-    pickler = _DesignPickler(stream, set(data_columns), removed_rows)
+    pickler = _DesignPickler(stream, engine_of(spec), set(data_columns), removed_rows)
     try:
         pickler.dump(spec)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -70,10 +78,24 @@ def dump_design(spec: Any, data_columns: Iterable[Any], removed_rows: int | None
     return stream.getvalue(), pickler.functions
 
 
-def _reduce(data: PandasData) -> Any:
+def _is_ours(data: Any) -> bool:
     spec = spec_of(data)
-    if spec is None or not (getattr(data, "keeps_design", False) or engine_of(spec).has_clusters(spec)):
+    return spec is not None and (getattr(data, "keeps_design", False) or engine_of(spec).has_clusters(spec))
+
+
+def _reduce_owner(owner: Any) -> Any:
+    """For models and their results."""
+    model, reduced = getattr(owner, "model", owner), owner.__reduce_ex__(2)
+    data = getattr(model, "data", None)
+    if not (_is_ours(data) and model.data.exog is None):
+        return reduced
+    return (*reduced[:2], without_rows(reduced[2], model), *reduced[3:])
+
+
+def _reduce(data: PandasData) -> Any:
+    if not _is_ours(data):
         return data.__reduce_ex__(2)
+    spec = spec_of(data)
     state = {name: value for name, value in vars(data).items() if name != SPEC_ATTRIBUTE}
     frame = pd.DataFrame(as_frame(state.get("frame")), copy=False)
     is_removed = data.exog is None
@@ -106,9 +128,9 @@ def _announce_stored_rows(spec: Any) -> None:
 class _DesignPickler(pickle.Pickler):
     """Pickles what the engines cannot: patsy's objects, modules, and only the names worth keeping."""
 
-    def __init__(self, stream: io.BytesIO, data_columns: set[Any], removed_rows: int | None) -> None:
+    def __init__(self, stream: io.BytesIO, engine: Engine, data_columns: set[Any], removed_rows: int | None) -> None:
         super().__init__(stream, protocol=4)
-        self._data_columns, self._removed_rows = data_columns, removed_rows
+        self._engine, self._data_columns, self._removed_rows = engine, data_columns, removed_rows
         self.functions: list[Any] = []
 
     def persistent_id(self, obj: Any) -> int | None:
@@ -125,18 +147,8 @@ class _DesignPickler(pickle.Pickler):
             return importlib.import_module, (obj.__name__,)
         if isinstance(obj, FunctionType) and isinstance(getattr(obj, "__wrapped__", None), type):
             return patsy.stateful_transform, (vars(obj)["__wrapped__"],)
-        if isinstance(obj, patsy.FactorInfo):
-            names = {name: value for space in obj.state["eval_env"]._namespaces for name, value in space.items()}
-            environment = patsy.EvalEnvironment([self._worth_keeping(names, [obj.state["eval_code"]])])
-            return restore_object, (type(obj), {**vars(obj), "state": {**obj.state, "eval_env": environment}})
-        if hasattr(type(obj), "applying"):
-            return restore_object, (
-                type(obj),
-                vars(replace(obj, names=self._worth_keeping(obj.names, obj.applied_codes()))),
-            )
-        if type(obj).__module__.startswith("patsy."):
-            return restore_object, (type(obj), vars(obj))
-        return NotImplemented
+        saved = self._engine.saved_form(obj, self._worth_keeping)
+        return NotImplemented if saved is None else (restore_object, saved)
 
     def _worth_keeping(self, names: Mapping[str, Any], codes: list[str]) -> dict[str, Any]:
         """Engines capture every name in a factor, even one that the data shadows or only learning needed."""

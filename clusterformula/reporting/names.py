@@ -12,7 +12,7 @@ from clusterformula.clustering.partition import Partition
 from clusterformula.formula.design import Design
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.model.relabel import with_column_names
-from clusterformula.model.results import has_clusters, read_design
+from clusterformula.model.results import has_clusters, read_checked_design
 from clusterformula.reporting.summary import ReadableSummary
 
 
@@ -33,7 +33,7 @@ def coefficient_names(fit: Any) -> dict[str, str]:
     >>> cf.coefficient_names(smf.ols("y ~ C(kcluster(x, k=2))", data).fit())
     {'Intercept': 'Intercept', 'C(kcluster(x, k=2))[T.1]': 'x 9 to 10 (k=2)'}
     """
-    design = read_design(fit)
+    design = read_checked_design(fit)
     return _name_columns(design, _tags([design])).names
 
 
@@ -42,7 +42,7 @@ def summary(fit: Any, **options: Any) -> ReadableSummary:
 
     Keywords such as ``alpha`` go to ``fit.summary``. The fit is not changed.
     """
-    design = read_design(fit)
+    design = read_checked_design(fit)
     naming = _name_columns(design, _tags([design]))
     return ReadableSummary(with_column_names(fit, naming.names).summary(**options), naming.notes)
 
@@ -59,7 +59,7 @@ def relabel(fits: Sequence[Any]) -> list[Any]:
     fits : list of results
         All the columns of one table.
     """
-    designs = [read_design(fit) if has_clusters(fit) else None for fit in fits]
+    designs = [read_checked_design(fit) if has_clusters(fit) else None for fit in fits]
     tags = _tags([design for design in designs if design])
     return [
         with_column_names(fit, _name_columns(design, tags).names) if design else fit

@@ -16,7 +16,9 @@ import clusterformula as cf
 
 def table(kind, rows, columns=3):
     rng = np.random.default_rng(rows)
-    values = {"smooth": rng.normal, "skewed": rng.lognormal, "ties": lambda size: rng.integers(0, 30, size)}[kind](size=(rows, columns))
+    values = {"smooth": rng.normal, "skewed": rng.lognormal, "ties": lambda size: rng.integers(0, 30, size)}[kind](
+        size=(rows, columns)
+    )
     return pd.DataFrame(values.astype(float)).add_prefix("x")
 
 
@@ -126,7 +128,9 @@ def test_a_constant_column_adds_nothing():
 def test_ties_go_to_the_lower_level_and_far_rows_to_the_nearest():
     part = cf.kmeans([[0, 0], [2, 0], [0, 2], [2, 2]], centers=[[2, 2], [0, 0], [2, 0], [0, 2]])
     assert_array_equal(part.centers, [[0, 0], [0, 2], [2, 0], [2, 2]])
-    assert_array_equal(part.assign(np.array([[1, 1], [2, 1], [1, 5], [1e300, -1e300], [-1e200, 1e200]])), [0, 2, 1, 2, 1])
+    assert_array_equal(
+        part.assign(np.array([[1, 1], [2, 1], [1, 5], [1e300, -1e300], [-1e200, 1e200]])), [0, 2, 1, 2, 1]
+    )
 
 
 @pytest.mark.parametrize("columns", [1, 2, 5, 10])
@@ -139,4 +143,6 @@ def test_auto_counts_separated_groups(columns):
 
 @pytest.mark.parametrize("kind", ["smooth", "skewed"])
 def test_auto_is_steady_on_smooth_columns(kind):
-    assert {cf.kmeans(table(kind, rows, columns), "auto").k for rows in (100, 1000, 20_000) for columns in (1, 3)} == {3}
+    assert {cf.kmeans(table(kind, rows, columns), "auto").k for rows in (100, 1000, 20_000) for columns in (1, 3)} == {
+        3
+    }

@@ -48,7 +48,10 @@ def test_equals_brute_force(shape):
         x = np.sort(SHAPES[shape](rng, rng.integers(4, 11)))
         k = rng.integers(1, min(len(set(x)), 5) + 1)
         labels = cf.kmeans(x, k).assign(x)
-        every = (exact_error(x[a:b] for a, b in pairwise([0, *cuts, len(x)])) for cuts in combinations(range(1, len(x)), k - 1))
+        every = (
+            exact_error(x[a:b] for a, b in pairwise([0, *cuts, len(x)]))
+            for cuts in combinations(range(1, len(x)), k - 1)
+        )
         assert exact_error(x[labels == level] for level in range(k)) <= min(every) * (1 + Fraction(1, 10**9))
 
 

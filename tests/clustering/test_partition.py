@@ -37,7 +37,12 @@ def test_version_1_files_still_open(name):
 def test_json_survives_reformatting():
     part = cf.kmeans([1, 2, 8, 9], 2)
     rewritten = json.dumps(json.loads(part.to_json()), indent=2, sort_keys=True).replace(".0,", ",")
-    for text in (rewritten.replace("\n", "\r\n"), rewritten.encode("utf-8-sig"), rewritten.encode("utf-16"), "\ufeff" + rewritten):
+    for text in (
+        rewritten.replace("\n", "\r\n"),
+        rewritten.encode("utf-8-sig"),
+        rewritten.encode("utf-16"),
+        "\ufeff" + rewritten,
+    ):
         assert cf.Partition.from_json(text) == part
 
 

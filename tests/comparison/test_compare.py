@@ -34,7 +34,9 @@ def test_specifications(engine, data, right, linear, combined):
         if formula:
             expected = smf.ols(f"y ~ {formula}", data).fit()
             figures = [expected.df_model, expected.ssr, expected.rsquared, expected.aic, expected.bic]
-            assert_allclose(result.table.loc[name, ["df_model", "sse", "r2", "aic", "bic"]].tolist(), figures, rtol=1e-6)
+            assert_allclose(
+                result.table.loc[name, ["df_model", "sse", "r2", "aic", "bic"]].tolist(), figures, rtol=1e-6
+            )
             assert_allclose(result.fits[name].predict(data[:4]), expected.fittedvalues[:4], rtol=1e-6)
 
 
@@ -59,18 +61,29 @@ def test_a_formula_sees_the_callers_names(engine, data):
 
 @pytest.mark.parametrize(
     ("options", "asked"),
-    [({}, None), ({}, "nonrobust"), ({"cov_type": "HC1"}, None), ({"cov_type": "cluster"}, None), ({"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}, None)],
+    [
+        ({}, None),
+        ({}, "nonrobust"),
+        ({"cov_type": "HC1"}, None),
+        ({"cov_type": "cluster"}, None),
+        ({"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}, None),
+    ],
 )
 @pytest.mark.parametrize("weighted", [False, True])
 def test_least_squares_tests(data, options, asked, weighted):
     def fitted(right, rows, **options):
         options = {"cov_kwds": {"groups": rows.site}, **options} if options.get("cov_type") == "cluster" else options
-        return (smf.wls(f"y ~ {right}", rows, weights=rows.wt) if weighted else smf.ols(f"y ~ {right}", rows)).fit(**options)
+        return (smf.wls(f"y ~ {right}", rows, weights=rows.wt) if weighted else smf.ols(f"y ~ {right}", rows)).fit(
+            **options
+        )
 
     data.loc[:9, "z"] = np.nan
     tests = cf.compare(fitted("kcluster(x)", data, **options), also={"z": "y ~ z"}, cv=None, cov_type=asked).tests
     full = fitted("C(truth) + x", data.dropna(), **(options or {"cov_type": asked or "HC3"}))
-    assert tests[["restricted", "full", "df"]].to_numpy().tolist() == [["linear", "combined", 2], ["cluster", "combined", 1]]
+    assert tests[["restricted", "full", "df"]].to_numpy().tolist() == [
+        ["linear", "combined", 2],
+        ["cluster", "combined", 1],
+    ]
     for row, constraint in zip(tests.itertuples(), (np.eye(4)[1:3], np.eye(4)[3]), strict=True):
         expected = full.f_test(constraint)
         assert_allclose([row.statistic, row.p_value], [expected.fvalue, expected.pvalue], rtol=1e-6)
@@ -88,10 +101,16 @@ GLMS = {
     "logit": lambda right, rows: smf.logit(f"yes ~ {right}", rows).fit(disp=False),
     "probit": lambda right, rows: smf.probit(f"yes ~ {right}", rows).fit(disp=False),
     "poisson": lambda right, rows: smf.poisson(f"visits ~ {right}", rows, exposure=rows.wt).fit(disp=False),
-    "offset": lambda right, rows: smf.glm(f"visits ~ {right}", rows, family=sm.families.Poisson(), offset=np.log(rows.wt)).fit(),
+    "offset": lambda right, rows: smf.glm(
+        f"visits ~ {right}", rows, family=sm.families.Poisson(), offset=np.log(rows.wt)
+    ).fit(),
     "trials": lambda right, rows: smf.glm(f"visits + I(site + 1) ~ {right}", rows, family=sm.families.Binomial()).fit(),
-    "frequency": lambda right, rows: smf.glm(f"yes ~ {right}", rows, family=sm.families.Binomial(), freq_weights=rows.site).fit(),
-    "gamma": lambda right, rows: smf.glm(f"np.exp(y) ~ {right}", rows, family=sm.families.Gamma(sm.families.links.Log()), var_weights=rows.wt).fit(),
+    "frequency": lambda right, rows: smf.glm(
+        f"yes ~ {right}", rows, family=sm.families.Binomial(), freq_weights=rows.site
+    ).fit(),
+    "gamma": lambda right, rows: smf.glm(
+        f"np.exp(y) ~ {right}", rows, family=sm.families.Gamma(sm.families.links.Log()), var_weights=rows.wt
+    ).fit(),
 }
 
 
@@ -102,21 +121,35 @@ def test_glms_carry_over(engine, data, model):
     linear, full = fit("x + z", data), fit("C(truth) + x + z", data)
     assert_allclose(result.table.loc[["linear", "combined"], "aic"], [linear.aic, full.aic])
     statistic = (linear.deviance - full.deviance) / full.scale if model == "gamma" else 2 * (full.llf - linear.llf)
-    assert_allclose(result.tests.loc[0, ["statistic", "p_value"]].tolist(), [statistic, stats.chi2.sf(statistic, 2)], rtol=1e-5)
+    assert_allclose(
+        result.tests.loc[0, ["statistic", "p_value"]].tolist(), [statistic, stats.chi2.sf(statistic, 2)], rtol=1e-5
+    )
     # The one fold is the same split as test=, and both must equal the held-out deviance worked out by hand.
     split = cf.compare(fit("kcluster(x) + z", train), cv=None, test=test)
     assert_allclose(result.table["cv_deviance"], split.table["test_deviance"], rtol=1e-4)
     held, params = fit("C(truth) + z", test), fit("C(truth) + z", train).params.to_numpy()
     if isinstance(held.model, sm.GLM):
         weights = held.model.freq_weights * held.model.var_weights * held.model.n_trials
-        expected = held.family.deviance(held.model.endog, held.model.predict(params), held.model.var_weights, held.model.freq_weights) / weights.sum()
+        expected = (
+            held.family.deviance(
+                held.model.endog, held.model.predict(params), held.model.var_weights, held.model.freq_weights
+            )
+            / weights.sum()
+        )
     else:
-        expected = 2 * (stats.poisson.logpmf(test.visits, test.visits).sum() * (model == "poisson") - held.model.loglike(params)) / 50
+        expected = (
+            2
+            * (stats.poisson.logpmf(test.visits, test.visits).sum() * (model == "poisson") - held.model.loglike(params))
+            / 50
+        )
     assert split.table.loc["cluster", "test_deviance"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_robust_glm_gets_a_wald_test(data):
-    fit, full = (smf.poisson(f"visits ~ {right}", data).fit(disp=False, cov_type="HC0") for right in ("kcluster(x)", "C(truth) + x"))
+    fit, full = (
+        smf.poisson(f"visits ~ {right}", data).fit(disp=False, cov_type="HC0")
+        for right in ("kcluster(x)", "C(truth) + x")
+    )
     assert cf.compare(fit, cv=None).tests["p_value"][1] == pytest.approx(full.pvalues["x"])
 
 

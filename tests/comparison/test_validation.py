@@ -40,13 +40,18 @@ def test_everything_is_learned_inside_each_fold(engine, data, right):
 def test_splitters_and_weights(data, splitter):
     groups = data.site if isinstance(splitter, GroupKFold) else None
     result = cf.compare(smf.wls("y ~ kcluster(z)", data, weights=data.wt).fit(), cv=splitter, groups=groups)
-    assert result.table.loc["cluster", "cv_rmse"] == pytest.approx(by_hand("y ~ kcluster(z)", data, splitter.split(data, groups=groups), True))
+    assert result.table.loc["cluster", "cv_rmse"] == pytest.approx(
+        by_hand("y ~ kcluster(z)", data, splitter.split(data, groups=groups), True)
+    )
 
 
 def test_groups_are_held_out_whole(data):
     expected = by_hand("y ~ kcluster(z)", data, LeaveOneGroupOut().split(data, groups=data.site))
     clustered = smf.ols("y ~ kcluster(z)", data).fit(cov_type="cluster", cov_kwds={"groups": data.site})
-    results = [cf.compare("y ~ kcluster(z)", data, groups=groups, cv=99) for groups in ("site", data.site[::-1], list(data.site))]
+    results = [
+        cf.compare("y ~ kcluster(z)", data, groups=groups, cv=99)
+        for groups in ("site", data.site[::-1], list(data.site))
+    ]
     for result in (*results, cf.compare(clustered, cv=99)):
         assert result.table.loc["cluster", "cv_rmse"] == pytest.approx(expected)
 
@@ -70,7 +75,9 @@ def test_an_unseen_level_is_left_out_for_all(engine, data):
     data.loc[0, "g"] = "only once"
     folds = [(np.arange(50, 150), np.arange(50))]
     result = cf.compare("y ~ kcluster(x)", data, also={"g": "y ~ g"}, cv=folds)
-    assert result.table.loc["linear", "cv_rmse"] == pytest.approx(by_hand("y ~ x", data, [(np.arange(50, 150), np.arange(1, 50))]))
+    assert result.table.loc["linear", "cv_rmse"] == pytest.approx(
+        by_hand("y ~ x", data, [(np.arange(50, 150), np.arange(1, 50))])
+    )
     assert "1 of 50 held-out rows were left out" in result.notes[0]
     tested = cf.compare("y ~ kcluster(x)", data[50:], also={"g": "y ~ g"}, cv=None, test=data[:50])
     assert_allclose(tested.table["test_rmse"], result.table["cv_rmse"])
@@ -96,7 +103,11 @@ def test_test_set_interval_is_the_paired_t_interval(data):
 
 @pytest.mark.parametrize(
     ("signal", "best", "words"),
-    [("4 * (truth == 1)", "cluster", "cluster predicts clearly better than linear"), ("5 * x", "linear", "linear predicts"), ("0 * x", None, "no clear difference")],
+    [
+        ("4 * (truth == 1)", "cluster", "cluster predicts clearly better than linear"),
+        ("5 * x", "linear", "linear predicts"),
+        ("0 * x", None, "no clear difference"),
+    ],
 )
 def test_verdict(data, signal, best, words):
     result = cf.compare("y ~ kcluster(x)", data.assign(y=data.eval(signal) + data.z))
@@ -129,9 +140,9 @@ def test_bad_validation_settings(data, options, message):
 
 @pytest.mark.parametrize("term", ["C(kcluster(x, k=7), Sum)", "hcluster(x, w, height=1)"])
 def test_select_k_finds_the_groups(engine, data, term):
-    chosen = cf.select_k(f"y ~ {term} + z", data, k=range(1, 6), cv=KFold(4))
+    chosen = cf.select_k(f"y ~ {term} + z", data, k=range(1, 6), cv=KFold(10))
     assert chosen.k == cf.partition(chosen.fit).k == 3
-    expected = [by_hand(formula, data, KFold(4).split(data)) for formula in ("y ~ z", "y ~ C(truth) + z")]
+    expected = [by_hand(formula, data, KFold(10).split(data)) for formula in ("y ~ z", "y ~ C(truth) + z")]
     assert_allclose(chosen.table["cv_rmse"][[1, 3]], expected)
     assert chosen.nested_rmse == pytest.approx(expected[1])
     assert "optimistic" in str(chosen)
@@ -149,8 +160,12 @@ def test_nested_error_equals_choosing_within_each_fold(data):
     for train, test in folds:
         inner = [(np.intersect1d(a, train), b) for a, b in folds if b is not test]
         k = cf.select_k("y ~ kcluster(z)", data, k=range(1, 8), cv=inner).k
-        errors.extend(data.y[test] - smf.ols(f"y ~ kcluster(z, k={k})", data.iloc[train]).fit().predict(data.iloc[test]))
-    assert cf.select_k("y ~ kcluster(z)", data, k=range(1, 8), cv=folds).nested_rmse == pytest.approx(np.sqrt(np.mean(np.square(errors))))
+        errors.extend(
+            data.y[test] - smf.ols(f"y ~ kcluster(z, k={k})", data.iloc[train]).fit().predict(data.iloc[test])
+        )
+    assert cf.select_k("y ~ kcluster(z)", data, k=range(1, 8), cv=folds).nested_rmse == pytest.approx(
+        np.sqrt(np.mean(np.square(errors)))
+    )
 
 
 def test_select_k_keeps_the_model_and_skips_impossible_k(data):

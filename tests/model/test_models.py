@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
 import clusterformula as cf
-from clusterformula import kcluster  # noqa: F401
+from clusterformula import kcluster
 
 QUIET = {"disp": False}
 MODELS = {
@@ -52,9 +52,7 @@ def test_saves_with_and_without_rows(engine, data, new, model, tmp_path):
     expected = predicted(fit, new)
     fit.save(path)
     assert_allclose(predicted(sm.load(path), new), expected)
-    if model == "phreg":  # Its predict reads the training rows, with or without clusters.
-        return
-    fit.fittedvalues, fit.summary()  # noqa: B018
+    fit.summary()
     fit.save(path, remove_data=True)
     assert_allclose(predicted(sm.load(path), new), expected)
     saved = (tmp_path / "fit.pickle").read_bytes()
@@ -102,5 +100,7 @@ def test_variance_components_need_a_fixed_partition(engine, data):
     names = names if sm.__version__ >= "0.15" else patsy.EvalEnvironment([names])
     with pytest.raises(Exception, match="partition=saved"):
         smf.mixedlm("y ~ z", data, groups="site", vc_formula={"c": "0 + kcluster(x)"}, eval_env=names)
-    model = smf.mixedlm("y ~ z", data, groups="site", vc_formula={"c": "0 + kcluster(x, partition=saved)"}, eval_env=names)
+    model = smf.mixedlm(
+        "y ~ z", data, groups="site", vc_formula={"c": "0 + kcluster(x, partition=saved)"}, eval_env=names
+    )
     assert_allclose(model.exog_vc.mats[0][0].argmax(axis=1), data.truth[data.site == 0])

@@ -50,9 +50,7 @@ def test_copies_never_recluster(engine, data, new, clone):
 def test_loads_in_a_fresh_process_with_no_import(engine, data, new, tmp_path):
     fit, path = fitted(data), tmp_path / "fit.pickle"
     path.write_bytes(pickle.dumps((fit, new)))
-    code = (
-        "import pickle, sys; fit, new = pickle.load(open(sys.argv[1], 'rb')); print(*fit.predict(new))"
-    )
+    code = "import pickle, sys; fit, new = pickle.load(open(sys.argv[1], 'rb')); print(*fit.predict(new))"
     printed = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True).stdout
     assert_allclose(list(map(float, printed.split())), fit.predict(new))
 
@@ -68,8 +66,8 @@ def test_size_without_rows_does_not_grow_with_them(engine, data):
         rows = pd.concat([data] * repeats).set_axis(pd.Index([f"row {i}" for i in range(150 * repeats)]))
         x = rows.x  # noqa: F841
         rows.iloc[::7, rows.columns.get_loc("y")] = np.nan
-        fit = smf.ols("y ~ C(kcluster(x, weights=rows.wt)) + g", rows).fit(cov_type="HC3")
-        fit.summary()
+        fit = smf.ols("y ~ C(kcluster(x, weights=rows.wt.to_numpy())) + g", rows).fit(cov_type="HC3")
+        fit.summary(), fit.resid_pearson
         fit.remove_data()
         return len(pickle.dumps(fit))
 

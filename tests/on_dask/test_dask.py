@@ -35,14 +35,23 @@ def workers(cluster):
 def rows(data):
     """Sorted by cluster, with a rare level and missing values."""
     rows = data.sort_values("truth", ignore_index=True)
-    rows.loc[[70, 71, 72], "g"], rows.loc[[5, 140], "g"], rows.loc[::17, "z"], rows.loc[9, "x"] = "rare", None, np.nan, np.nan
+    rows.loc[[70, 71, 72], "g"], rows.loc[[5, 140], "g"], rows.loc[::17, "z"], rows.loc[9, "x"] = (
+        "rare",
+        None,
+        np.nan,
+        np.nan,
+    )
     return rows
 
 
 def blocks(rows, count=5):
     """With an empty block at the front and one in the middle."""
     pieces = [rows.iloc[part] for part in np.array_split(np.arange(len(rows)), count)]
-    return dd.from_delayed([dask.delayed(piece) for piece in [rows[:0], *pieces[:2], rows[:0], *pieces[2:]]], meta=rows[:0], verify_meta=False)
+    return dd.from_delayed(
+        [dask.delayed(piece) for piece in [rows[:0], *pieces[:2], rows[:0], *pieces[2:]]],
+        meta=rows[:0],
+        verify_meta=False,
+    )
 
 
 def assert_same_fit(fit, expected):
@@ -118,7 +127,10 @@ def test_a_version_1_result_still_opens():
 @pytest.mark.parametrize("right", ["kcluster(x, w) + g", "kcluster(x) + center(wt) + I(2 * x)"])
 def test_compare_equals_the_report_in_memory(workers, rows, data, right):
     options = {"also": {"z": "y ~ z"}, "test": data, "cv": None}
-    result, expected = cf.compare(ols(f"y ~ {right}", blocks(rows)), **options), cf.compare(f"y ~ {right}", rows, **options)
+    result, expected = (
+        cf.compare(ols(f"y ~ {right}", blocks(rows)), **options),
+        cf.compare(f"y ~ {right}", rows, **options),
+    )
     for name in ("table", "tests", "differences"):
         pd.testing.assert_frame_equal(getattr(result, name), getattr(expected, name), rtol=1e-6)
     assert (result.verdict, result.notes) == (expected.verdict, expected.notes)
@@ -154,7 +166,10 @@ def test_nothing_that_grows_with_the_rows_reaches_the_client(cluster):
             sizes.append(len(pickle.dumps(results)))
             return results
 
-        frame = dd.from_map(lambda seed: pd.DataFrame(np.random.default_rng(seed).normal(size=(80_000, 3)), columns=list("xwy")), range(count))
+        frame = dd.from_map(
+            lambda seed: pd.DataFrame(np.random.default_rng(seed).normal(size=(80_000, 3)), columns=list("xwy")),
+            range(count),
+        )
         with dask.config.set(scheduler=scheduler):
             assert ols("y ~ kcluster(x, w)", frame, "HC3").nobs == 80_000 * count
         return max(sizes)
@@ -174,5 +189,7 @@ def test_a_worker_restarted_mid_fit_changes_nothing(workers, rows, tmp_path):
         return block
 
     frame = blocks(rows).map_partitions(dying_once, meta=rows[:0])
-    assert_same_fit(ols("y ~ kcluster(x, w) + g", frame, "HC1"), smf.ols("y ~ kcluster(x, w) + g", rows).fit(cov_type="HC1"))
+    assert_same_fit(
+        ols("y ~ kcluster(x, w) + g", frame, "HC1"), smf.ols("y ~ kcluster(x, w) + g", rows).fit(cov_type="HC1")
+    )
     assert len(list(tmp_path.iterdir())) > 3

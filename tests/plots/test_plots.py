@@ -27,7 +27,9 @@ def test_one_column_shows_steps_boundaries_and_the_line(data):
     given = plt.subplots()[1]
     ax = cf.plot_fit(fit, ax=given)
     assert ax is given
-    assert_allclose(line(ax, "cluster mean").get_xydata()[1], [cf.partition(fit).breaks[0], data.y[data.truth == 0].mean()])
+    assert_allclose(
+        line(ax, "cluster mean").get_xydata()[1], [cf.partition(fit).breaks[0], data.y[data.truth == 0].mean()]
+    )
     ends = line(ax, "straight line").get_xydata()
     assert_allclose(ends[:, 1], np.polyval(np.polyfit(data.x, data.y, 1), ends[:, 0]))
 
@@ -54,7 +56,11 @@ def test_the_dendrograms_cut_crosses_k_branches(data, rows):
     fit = smf.ols("y ~ hcluster(x, z, k=4)", data[:rows]).fit()
     ax = cf.plot_dendrogram(fit)
     height = line(ax, "cut at k=4").get_ydata()[0]
-    crossed = [drawn for drawn in ax.lines if len(drawn.get_ydata()) and min(drawn.get_ydata()) < height < max(drawn.get_ydata())]
+    crossed = [
+        drawn
+        for drawn in ax.lines
+        if len(drawn.get_ydata()) and min(drawn.get_ydata()) < height < max(drawn.get_ydata())
+    ]
     assert len({drawn.get_color() for drawn in crossed}) == len(crossed) == 4
     assert sum(int(label.get_text()) for label in ax.get_xticklabels()) == (150 if rows > 60 else 0)
 
@@ -62,7 +68,9 @@ def test_the_dendrograms_cut_crosses_k_branches(data, rows):
 def test_error_plots_show_the_tables_figures(data):
     result, chosen = cf.compare("y ~ kcluster(x)", data), cf.select_k("y ~ kcluster(x)", data, k=range(1, 5), cv=3)
     assert_allclose(line(result.plot(), "held out").get_xdata(), result.table["cv_rmse"])
-    assert_allclose(line(cf.compare("y ~ kcluster(x)", data, cv=None).plot(), "training").get_xdata(), result.table["rmse"])
+    assert_allclose(
+        line(cf.compare("y ~ kcluster(x)", data, cv=None).plot(), "training").get_xdata(), result.table["rmse"]
+    )
     ax = chosen.plot()
     assert_allclose(line(ax, "chosen").get_xydata(), [[3, chosen.table["cv_rmse"][3]]])
     assert_allclose(line(ax, "linear").get_ydata(), chosen.linear_rmse)

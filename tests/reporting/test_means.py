@@ -19,7 +19,9 @@ def test_matches_r_on_mcycle():
     assert_allclose(cf.cluster_contrasts(fit)["p_value"][:3], [2.09498096e-05, 1.01192202e-04, 0.115205655])
 
 
-@pytest.mark.parametrize("right", ["kcluster(x)", "0 + kcluster(x)", "C(hcluster(x), Poly)", "C(kcluster(x), levels=[1, 2, 0])"])
+@pytest.mark.parametrize(
+    "right", ["kcluster(x)", "0 + kcluster(x)", "C(hcluster(x), Poly)", "C(kcluster(x), levels=[1, 2, 0])"]
+)
 def test_means_do_not_depend_on_the_coding(engine, data, right):
     fit, groups = smf.ols(f"y ~ {right}", data).fit(), data.groupby("truth")
     for adjusted in (False, True):
@@ -41,7 +43,10 @@ def test_weights_and_robust_errors_carry_over(data):
 
 @pytest.mark.parametrize("right", ["C({}, Sum) + z", "C({}) * g + C({}):z", "z + C({}):bs(z, df=3)"])
 def test_adjusted_errors_follow_the_delta_method(engine, data, right):
-    fit, plain = (smf.glm("visits ~ " + right.replace("{}", term), data, family=sm.families.Poisson()).fit() for term in ("kcluster(x)", "truth"))
+    fit, plain = (
+        smf.glm("visits ~ " + right.replace("{}", term), data, family=sm.families.Poisson()).fit()
+        for term in ("kcluster(x)", "truth")
+    )
     averages = [plain.get_prediction(data.assign(truth=level), which="mean", average=True) for level in range(3)]
     means = cf.cluster_means(fit, adjusted=True)
     assert_allclose(means["mean"], [np.squeeze(average.predicted) for average in averages])
@@ -83,7 +88,11 @@ def test_assign(engine, data):
 
 
 def test_what_is_not_a_cluster_fit_is_named(data):
-    for given, message in [(smf.ols("y ~ x", data).fit(), "no cluster term"), (data, "not DataFrame"), (smf.ols("y ~ kcluster(x)", data), r"\.fit\(\)")]:
+    for given, message in [
+        (smf.ols("y ~ x", data).fit(), "no cluster term"),
+        (data, "not DataFrame"),
+        (smf.ols("y ~ kcluster(x)", data), r"\.fit\(\)"),
+    ]:
         with pytest.raises(cf.ClusterFormulaError, match=message):
             cf.cluster_means(given)
 

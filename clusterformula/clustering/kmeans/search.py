@@ -44,7 +44,9 @@ class Effort:
         """Larger tables afford a longer search, since reading them costs more. Many clusters afford fewer runs."""
         room = float(np.clip((rows / 2500) ** 0.6, 1, 6))
         sample = max(self.first_sample, min(rows // 24, 4 * self.first_sample), 20 * k)
-        runs = self.runs if self.is_exhaustive and k <= 50 else int(np.clip(self.runs * 10 * room**0.5 / k, 3, self.runs))
+        runs = (
+            self.runs if self.is_exhaustive and k <= 50 else int(np.clip(self.runs * 10 * room**0.5 / k, 3, self.runs))
+        )
         patience = min(self.patience * room, (600 if self.is_exhaustive else 12) / k)
         return replace(self, runs=runs, steps=ceil(self.steps * room**0.6), patience=patience, first_sample=sample)
 

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.distinct import WeightedRows
-from clusterformula.clustering.geometry import center_distances, cluster_centers, level_order, pulls, shifted_centers
+from clusterformula.clustering.geometry import center_distances, level_order, pulls, shifted_centers
 from clusterformula.clustering.kmeans.descent import lloyd
 from clusterformula.clustering.kmeans.placement import Placement
 from clusterformula.clustering.nearest import nearest_center
@@ -80,7 +80,9 @@ def _settle_border(
 def _relative_gain(before: Floats, after: Floats, sizes: Floats, scales: Floats) -> float:
     """Roughly, the share of the objective that a move of the centres saved."""
     unit = np.abs((before - before[len(before) // 2]) / scales).max()
-    spacing = np.median(KDTree((before - before[0]) / scales / unit).query((before - before[0]) / scales / unit, [2])[0])
+    spacing = np.median(
+        KDTree((before - before[0]) / scales / unit).query((before - before[0]) / scales / unit, [2])[0]
+    )
     return float(sizes @ np.square((after - before) / scales / unit / spacing).sum(axis=1) / sizes.sum())
 
 

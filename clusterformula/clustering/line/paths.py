@@ -4,6 +4,7 @@ A cut is a point (cumulative weight, cumulative sum). The cluster between two cu
 sum**2 / weight, and the partition with the most gain has the least within-cluster sum of squares.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ def gain(start: Cuts, end: Cuts) -> Floats:
 def best_gains(layers: list[Cuts]) -> list[Floats]:
     """For every candidate of every cut, the most that the clusters before it can gain."""
     gains: list[Floats] = [np.zeros(1)]
-    for start, end in zip(layers, layers[1:], strict=False):
+    for start, end in pairwise(layers):
         gains.append(_best_steps(start, gains[-1], end)[0])
     return gains
 

@@ -13,7 +13,8 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from clusterformula.formula.design import Block, Built, Design, Evaluator, Factor, Terms, in_formula_order
+from clusterformula.formula.design import Block, Built, Design, Evaluator, Factor, NameFilter, Terms, in_formula_order
+from clusterformula.formula.formulaic_engine.bridge import SavedSpec
 from clusterformula.formula.formulaic_engine.materializer import Luggage, code_of, luggage_of, pack
 
 
@@ -55,6 +56,12 @@ def read(spec: Any) -> Design:
 def has_clusters(spec: Any) -> bool:
     luggage = luggage_of(spec)
     return luggage is not None and bool(luggage.terms)
+
+
+def saved_form(part: Any, keep: NameFilter) -> tuple[type, dict[str, Any]] | None:
+    if isinstance(part, Luggage):
+        return Luggage, {**vars(part), "names": keep(part.names, list(map(part.applying, part.predictors)))}
+    return (SavedSpec, part.__getstate__()) if isinstance(part, formulaic.ModelSpec) else None
 
 
 def learn(code: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> tuple[Evaluator, bool]:

@@ -36,9 +36,6 @@ class Luggage:
             code, lambda call: Call(f"_cluster_term_{calls.index(call)}", call.arguments, {}) if call in calls else None
         )
 
-    def applied_codes(self) -> list[str]:
-        return list(map(self.applying, self.predictors))
-
     def context(self) -> dict[str, Any]:
         labellers = {f"_cluster_term_{index}": _labeller(term) for index, term in enumerate(self.terms)}
         return {**self.names, **labellers}

@@ -54,8 +54,8 @@ def _is_column(data: Any) -> bool:
 
 
 def _distinct(data: Any) -> tuple[Any, Any]:
-    """Codes, and one example of each value in the original container, whose scalars name the levels."""
+    """Codes, and the first example of each value in the original container, whose scalars name the levels."""
     codes, values = pd.factorize(data, use_na_sentinel=False)
     examples = np.empty(len(values), dtype=np.intp)
-    examples[codes] = np.arange(len(codes))
+    examples[codes[::-1]] = np.arange(len(codes))[::-1]
     return codes, data.take(examples)

@@ -1,6 +1,7 @@
 """patsy's parser, builder and designs behind the `Engine` interface."""
 
 import sys
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 import patsy
 from patsy.categorical import _CategoricalBox
 
-from clusterformula.formula.design import Block, Built, Design, Evaluator, Factor, Terms, in_formula_order
+from clusterformula.formula.design import Block, Built, Design, Evaluator, Factor, NameFilter, Terms, in_formula_order
 from clusterformula.formula.patsy_engine.categorical import Codes
 from clusterformula.formula.patsy_engine.transform import PatsyTerm
 
@@ -29,8 +30,7 @@ def read(spec: patsy.DesignInfo) -> Design:
     factors, clusters, names = {}, {}, {}
     for factor, info in spec.factor_infos.items():
         factors[factor.code] = Factor(partial(_evaluate, factor, info.state), info.categories)
-        for captured in info.state["eval_env"]._namespaces:
-            names.update(captured)
+        names.update(_captured(info))
         for transform in info.state["transforms"].values():
             if isinstance(transform, PatsyTerm):
                 clusters[transform.term] = partial(
@@ -57,6 +57,18 @@ def has_clusters(spec: patsy.DesignInfo) -> bool:
     return any(
         isinstance(transform, PatsyTerm) for state in states for transform in state.get("transforms", {}).values()
     )
+
+
+def saved_form(part: Any, keep: NameFilter) -> tuple[type, dict[str, Any]] | None:
+    if isinstance(part, patsy.FactorInfo):
+        environment = patsy.EvalEnvironment([keep(_captured(part), [part.state["eval_code"]])])
+        return type(part), {**vars(part), "state": {**part.state, "eval_env": environment}}
+    # patsy's objects all refuse to be pickled, but are plain attributes inside.
+    return (type(part), vars(part)) if type(part).__module__.startswith("patsy.") else None
+
+
+def _captured(info: patsy.FactorInfo) -> dict[str, Any]:
+    return dict(ChainMap(*info.state["eval_env"]._namespaces))
 
 
 def learn(code: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> tuple[Evaluator, bool]:
