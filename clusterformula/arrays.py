@@ -28,3 +28,8 @@ def weighted_sum(values: Floats, weights: Floats) -> float:
 def is_uniform(weights: Floats) -> bool:
     """Whether all weights are equal. Unweighted rows carry a broadcast 1, which needs no scan."""
     return weights.strides == (0,) or bool(weights.min() == weights.max())
+
+
+def totals_by(labels: Ints, values: Floats, count: int = 0) -> Floats:
+    """The sum of `values` for each label from 0 to at least `count` - 1."""
+    return np.bincount(labels, values, count).astype(float, copy=False)

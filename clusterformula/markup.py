@@ -54,7 +54,10 @@ def formatted(table: pd.DataFrame, digits: int = 5) -> pd.DataFrame:
         )
         return column.map(lambda value: "" if np.isnan(value) else f"{round(value, decimals) + 0.0:.{decimals}f}")
 
-    return table.apply(lambda column: format_column(column) if column.dtype.kind in "fi" else column.astype(str))
+    cells: pd.DataFrame = table.apply(
+        lambda column: format_column(column) if column.dtype.kind in "fi" else column.astype(str)
+    )
+    return cells
 
 
 def html_paragraph(text: str) -> str:

@@ -75,7 +75,8 @@ def pulls(rows: WeightedRows, labels: Ints, centers: Floats) -> Floats:
             offsets = column - center.take(owner, mode="clip")
             total += np.bincount(slot, offsets if uniform else offsets * weights, len(total))
         totals[-1] += np.bincount(slot, weights, k * _LANES)
-    return totals.reshape(-1, k, _LANES).sum(axis=2).T * (rows.weights[0] if uniform else 1.0)
+    summed: Floats = totals.reshape(-1, k, _LANES).sum(axis=2).T * (rows.weights[0] if uniform else 1.0)
+    return summed
 
 
 def shifted_centers(centers: Floats, totals: Floats) -> tuple[Floats, Floats]:

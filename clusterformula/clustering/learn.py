@@ -148,7 +148,7 @@ class Learner:
 
     def _line_centers(self, cuts: Ints) -> Floats:
         (values,), weights = self._line
-        centers = values[cuts[:-1]]
+        centers: Floats = values[cuts[:-1]]
         for level, (start, stop) in enumerate(pairwise(cuts)):
             own = weights[start:stop]
             centers[level] += weighted_sum(values[start:stop] - values[start], own) / own.sum()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, weighted_sum
+from clusterformula.arrays import Floats, Ints, totals_by, weighted_sum
 from clusterformula.clustering.distinct import WeightedRows
 from clusterformula.clustering.geometry import center_distances
 from clusterformula.clustering.rule import Rule
@@ -37,7 +37,7 @@ class Profile(NamedTuple):
             np.maximum.at(radii, owners, np.maximum.reduceat(distances, starts))
             distances *= distances
             distances *= weights
-            sizes, within_ss = (np.bincount(owners, np.add.reduceat(part, starts), k) for part in (weights, distances))
+            sizes, within_ss = (totals_by(owners, np.add.reduceat(part, starts), k) for part in (weights, distances))
         low, high = np.tile(values.min(axis=1), (k, 1)), np.tile(values.max(axis=1), (k, 1))
         return cls(sizes, within_ss, radii, low, high)
 

@@ -55,7 +55,7 @@ class Rule:
         unsure, count = np.arange(len(points)), 1
         while len(unsure):
             count = min(2 * count, len(row_labels))
-            distances, found = self._tree.query(points[unsure], list(range(1, count + 1)))
+            distances, found = map(np.asarray, self._tree.query(points[unsure], list(range(1, count + 1))))
             tied = distances <= distances[:, :1] * (1 + TIE)
             labels[unsure] = np.where(tied, row_labels[found], len(self.centers)).min(axis=1)
             unsure = unsure[tied[:, -1] & (count < len(row_labels))]

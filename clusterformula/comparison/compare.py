@@ -123,7 +123,8 @@ def _specifications(study: Study, also: Mapping[str, str]) -> tuple[dict[str, Sp
         geometry = _geometry(study, specifications)
     if not geometry.is_nested("cluster", "combined"):
         del specifications["combined"]
-    specifications["cluster"] = specifications["cluster"]._replace(formula=study.formula)
+    for name, formula in {"cluster": study.formula, **also}.items():
+        specifications[name] = specifications[name]._replace(formula=formula)
     for name in ("cluster", *also) if also else ():
         study.check(specifications[name].design)
     return specifications, geometry

@@ -43,7 +43,8 @@ class Geometry:
         """Combinations of the full model's coefficients that are zero just when the restricted one holds."""
         inner, outer = self.spans[restricted].basis, self.spans[full].basis
         extra = np.linalg.svd(outer - inner @ (inner.T @ outer))[0][:, : outer.shape[1] - inner.shape[1]]
-        return extra.T @ self.columns[full]
+        combinations: Floats = extra.T @ self.columns[full]
+        return combinations
 
     def tests(self, names: list[str], test: Callable[[str, str, Floats], Outcome]) -> pd.DataFrame:
         rows = []

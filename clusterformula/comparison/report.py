@@ -27,6 +27,16 @@ class Loss(NamedTuple):
         """Mean squared error is shown as its root."""
         return np.sqrt(np.maximum(mean, 0)) if self.column == "rmse" else mean * self.per_deviance
 
+    @property
+    def label(self) -> str:
+        return "RMSE" if self.column == "rmse" else self.name
+
+    def with_intervals(self, errors: pd.DataFrame, baseline: float, differences: pd.DataFrame) -> pd.DataFrame:
+        """Put intervals for differences from `baseline` on the scale of `errors["held_out"]`."""
+        # A difference of two squares is the difference of their roots times the sum of the roots.
+        divisor = errors["held_out"] + baseline if self.column == "rmse" else 1.0
+        return errors.assign(**{end: baseline + differences[end] / divisor for end in ("ci_low", "ci_high")})
+
 
 SQUARED_ERROR = Loss("mean squared error", "rmse")
 DEVIANCE = Loss("mean deviance", "deviance")
@@ -104,11 +114,8 @@ class Comparison(Printable):
         errors = pd.DataFrame({"training": table["mean_deviance" if loss == DEVIANCE else loss.column]})
         if self._held_out:
             errors["held_out"] = table[f"{list(self._held_out)[-1]}_{loss.column}"]
-            baseline = errors["held_out"]["linear"]
-            for end in ("ci_low", "ci_high"):
-                shift = self.differences[end]
-                errors[end] = loss.shown(baseline**2 + shift) if loss == SQUARED_ERROR else baseline + shift
-        return plot_comparison(errors, "RMSE" if loss == SQUARED_ERROR else loss.name, ax)
+            errors = loss.with_intervals(errors, errors["held_out"]["linear"], self.differences)
+        return plot_comparison(errors, loss.label, ax)
 
     def _report(self) -> markup.Report:
         table, loss = self.table.rename_axis(None), self._loss
@@ -123,9 +130,11 @@ class Comparison(Printable):
             markup.formatted(training),
         ]
         if self._held_out:
-            shown = _HEADINGS.get(loss.column, "RMSE")
             errors = pd.DataFrame(
-                {f"{prefix.replace('cv', 'CV')} {shown}": table[f"{prefix}_{loss.column}"] for prefix in self._held_out}
+                {
+                    f"{prefix.replace('cv', 'CV')} {loss.label}": table[f"{prefix}_{loss.column}"]
+                    for prefix in self._held_out
+                }
             )
             errors[["vs linear", "95% low", "95% high"]] = self.differences.reindex(table.index).to_numpy()
             on = " on the test set" * (len(self._held_out) > 1)

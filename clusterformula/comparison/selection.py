@@ -16,7 +16,7 @@ from clusterformula.comparison.compare import loss_of
 from clusterformula.comparison.crossfit import Candidate, CrossFitter
 from clusterformula.comparison.folds import DEFAULT_FOLDS, Fold, Plan, plan_folds, shuffled_folds
 from clusterformula.comparison.formulas import derived_terms, right_side
-from clusterformula.comparison.report import SQUARED_ERROR, Loss, Printable, dropped_rows_note
+from clusterformula.comparison.report import Loss, Printable, dropped_rows_note
 from clusterformula.comparison.scores import Scores, score
 from clusterformula.comparison.study import Specification, Study
 from clusterformula.errors import ClusterFormulaError
@@ -69,27 +69,19 @@ class Selection(Printable):
     def plot(self, ax: Any = None) -> Any:
         """Draw the error by k, the choice and the straight line's error, and return the Axes."""
         errors = pd.DataFrame({"held_out": self.table[f"cv_{self._loss.column}"]})
-        best = errors["held_out"].min()
-        for end in ("ci_low", "ci_high"):
-            errors[end] = (
-                self._loss.shown(best**2 + self.table[end]) if self._loss == SQUARED_ERROR else best + self.table[end]
-            )
-        return plot_selection(errors, self.k, self.linear_loss, self._loss_name, ax)
-
-    @property
-    def _loss_name(self) -> str:
-        return "RMSE" if self._loss == SQUARED_ERROR else self._loss.name
+        errors = self._loss.with_intervals(errors, errors["held_out"].min(), self.table)
+        return plot_selection(errors, self.k, self.linear_loss, self._loss.label, ax)
 
     def _report(self) -> markup.Report:
         shown = self.table[[f"cv_{self._loss.column}", "difference", "ci_low", "ci_high"]]
-        shown = shown.set_axis([f"CV {self._loss_name}", "vs best", "95% low", "95% high"], axis=1)
+        shown = shown.set_axis([f"CV {self._loss.label}", "vs best", "95% low", "95% high"], axis=1)
         return [
             Heading(f"Choice of k ({self._description})"),
             markup.formatted(shown).rename(index=lambda k: f"k={k}" + " (chosen)" * (k == self.k)).rename_axis(None),
             f"'vs best' is the difference in {self._loss.name} from the k with the lowest.",
             Heading("Choice"),
             f"k={self.k} is the smallest k that is not clearly worse than the best. Choosing k this way and fitting it has a "
-            f"nested cross-validated {self._loss_name} of {markup.number(self.nested_loss)}; the straight line has {markup.number(self.linear_loss)}.",
+            f"nested cross-validated {self._loss.label} of {markup.number(self.nested_loss)}; the straight line has {markup.number(self.linear_loss)}.",
             "The response was used to choose k, so p-values and intervals from the chosen fit are optimistic.",
             *(f"Note: {note}" for note in self.notes),
         ]

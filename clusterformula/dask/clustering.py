@@ -23,7 +23,7 @@ from clusterformula.columns import Columns, Field, read_table
 from clusterformula.dask.passes import Table, merge_by_key
 from clusterformula.errors import ClusterFormulaError
 
-SKETCH_ROWS = 65_536
+_SKETCH_ROWS, _SKETCH_CELLS = 200_000, 2_000_000
 _TRIES = 5
 _MOST_PASSES = 4
 _WORTH_ANOTHER_PASS = 1e-5
@@ -33,7 +33,7 @@ Reader = Callable[[pd.DataFrame], tuple[Columns, Floats | None]]
 
 
 class Sketch(NamedTuple):
-    """A bounded stand-in for any number of rows. It is whole until they are more than `SKETCH_ROWS` distinct ones."""
+    """A bounded stand-in for any number of rows. It holds them all until too many are distinct."""
 
     fields: tuple[Field, ...]
     moments: Moments
@@ -70,14 +70,15 @@ class Sketch(NamedTuple):
         return best
 
     def condensed(self) -> "Sketch":
-        if len(self.rows.weights) <= SKETCH_ROWS:
+        size = min(_SKETCH_ROWS, _SKETCH_CELLS // len(self.fields))
+        if len(self.rows.weights) <= size:
             return self
         # Rough centres show which rows carry the error, so that the sample keeps rare, distant groups.
         scales, rng = self.moments.scales(self.recipe.scale), np.random.default_rng(self.recipe.seed)
         k = int(self.recipe.k or 0) if is_integer(self.recipe.k) else MOST_GROUPS
         pilot = Sampler.around_middle(self.rows, scales).draw(max(1000, 8 * k), rng)
         centers = kmeans(pilot, scales, min(k, len(pilot.weights)), EFFORTS["standard"], self.recipe.seed)[0]
-        return self._replace(rows=Sampler(self.rows, centers, scales).draw(SKETCH_ROWS, rng), is_whole=False)
+        return self._replace(rows=Sampler(self.rows, centers, scales).draw(size, rng), is_whole=False)
 
 
 def kmeans_of_frame(frame: Any, recipe: Recipe, weights: Any) -> Partition:
@@ -86,7 +87,7 @@ def kmeans_of_frame(frame: Any, recipe: Recipe, weights: Any) -> Partition:
     if recipe.partition is not None:
         return recipe.partition
     table, reader = Table.of(frame), partial(read_table, weights=weights)
-    sketch = table.reduce(lambda block: Sketch.of(*reader(block), recipe), lambda sketches: Sketch.merge(sketches))
+    sketch = table.reduce(lambda block: Sketch.of(*reader(block), recipe), Sketch.merge)
     return learn_partitions(table, {"": sketch}, {"": reader})[""]
 
 

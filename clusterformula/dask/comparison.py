@@ -56,10 +56,8 @@ def compare_on_dask(model: Any, data: Any, names: Mapping[str, Any], request: Re
     survey, columns = Survey.of(table, expressions, known), list(table.empty.columns)
     response, terms = _specifications(survey, formula, request.also)
     problem, totals, geometry = _fit_all(table, survey, response, terms)
-    formulas = {
-        name: formula if name == "cluster" else f"{' + '.join(response)} ~ {right_side(own)}"
-        for name, own in terms.items()
-    }
+    formulas = {name: f"{' + '.join(response)} ~ {right_side(own)}" for name, own in terms.items()}
+    formulas.update({"cluster": formula, **request.also})
     fits = solve(problem, totals, formulas, columns)
     if not geometry.is_nested("cluster", "combined"):
         del fits["combined"], terms["combined"]
@@ -145,9 +143,7 @@ def _fit_all(
 
 def _score(table: Table, problem: Problem, fits: Mapping[str, DaskResults], trained_on: int | None) -> Scores:
     solutions = {name: fit.solution for name, fit in fits.items()}
-    products, offered = table.reduce(
-        partial(loss_sums, problem, solutions), lambda parts: tuple(map(sum, zip(*parts, strict=True)))
-    )
+    products, offered = table.reduce(partial(loss_sums, problem, solutions), _added)
     count = int(products[0, 0])
     if not count:
         return Scores.none(len(fits), offered)
@@ -163,3 +159,7 @@ def _score(table: Table, problem: Problem, fits: Mapping[str, DaskResults], trai
         offered,
         rounding_floor(means[2:], means[1]),
     )
+
+
+def _added(parts: list[tuple[Floats, int]]) -> tuple[Floats, int]:
+    return np.sum([products for products, _ in parts], axis=0), sum(offered for _, offered in parts)

@@ -44,7 +44,7 @@ class Table:
         return Table(sides[0], self.empty), Table(sides[1], self.empty)
 
     def reduce(
-        self, summarise: Callable[[pd.DataFrame], _Summary], merge: Callable[[list[_Summary]], _Summary]
+        self, summarise: Callable[[pd.DataFrame], _Summary | None], merge: Callable[[list[_Summary]], _Summary]
     ) -> _Summary:
         """Summaries merge in a fixed tree, so the result does not depend on the workers or their timing."""
         merging = dask.delayed(partial(_merged, merge))
@@ -54,7 +54,7 @@ class Table:
             summaries = [merging(summaries[start : start + _FAN_IN]) for start in range(0, len(summaries), _FAN_IN)]
         summary: _Summary | None = summaries[0].compute()
         if summary is None:
-            raise ClusterFormulaError("There are no complete rows: the data is empty.")
+            raise ClusterFormulaError("There are no complete rows: the data is empty, or each row has a missing value.")
         return summary
 
 
@@ -74,7 +74,8 @@ def _merged(merge: Callable[[list[Any]], Any], summaries: list[Any]) -> Any:
 
 
 def _draw(block: pd.DataFrame, one_in: int, seed: tuple[int, int], held: bool) -> pd.DataFrame:
-    return block[(np.random.default_rng(seed).integers(one_in, size=len(block)) == 0) == held]
+    side: pd.DataFrame = block[(np.random.default_rng(seed).integers(one_in, size=len(block)) == 0) == held]
+    return side
 
 
 def merge_by_key(merge: Callable[[list[Any]], Any], summaries: list[dict[Any, Any]]) -> dict[Any, Any]:

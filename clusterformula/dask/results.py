@@ -69,7 +69,7 @@ class DaskResults(Fitted):
             self.rsquared = 1 - self.ssr / (self.centered_tss if self.k_constant else self.uncentered_tss)
             self.rsquared_adj = 1 - (1 - self.rsquared) * (nobs - self.k_constant) / self.df_resid
             self.llf = -nobs / 2 * (np.log(2 * np.pi * self.ssr / nobs) + 1)
-            self._covariance = span.coefficients @ span.coefficients.T * self.scale
+            self._covariance: Floats = span.coefficients @ span.coefficients.T * self.scale
         self.aic, self.bic = 2 * span.rank - 2 * self.llf, np.log(nobs) * span.rank - 2 * self.llf
 
     @property

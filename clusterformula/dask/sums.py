@@ -1,12 +1,12 @@
 """What one block contributes to a regression, and how contributions add up."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from clusterformula.arrays import Floats
+from clusterformula.arrays import Floats, totals_by
 from clusterformula.dask.survey import PortableDesign
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Design, Values, assemble, complete_rows, take_rows
@@ -72,7 +72,9 @@ class Totals(NamedTuple):
     @classmethod
     def merge(cls, parts: list["Totals"]) -> "Totals":
         clusters = {
-            key: ClusterSums(*(sum(fields) for fields in zip(*(part.clusters[key] for part in parts), strict=True)))
+            key: ClusterSums(
+                *(np.sum(fields, axis=0) for fields in zip(*(part.clusters[key] for part in parts), strict=True))
+            )
             for key in parts[0].clusters
         }
         return cls(
@@ -86,7 +88,7 @@ class Totals(NamedTuple):
 def _cluster_sums(design: Design, term: ClusterTerm, values: Values, columns: Floats, ending: Floats) -> ClusterSums:
     k, rows = term.partition.k, columns.shape[1]
     positions, codes = design.positions(term, np.arange(k)), values[term.factor].astype(np.intp)
-    own = np.array([np.bincount(codes, column, k) for column in (*columns, *ending)]).T[positions]
+    own = np.array([totals_by(codes, column, k) for column in (*columns, *ending)]).T[positions]
     moved = np.tile(own[:, :-2].sum(axis=0), (k, 1))
     for block in design.blocks:
         for level, position in enumerate(positions) if term.factor in block.parts else ():
@@ -135,7 +137,7 @@ class Sandwich(NamedTuple):
         return cls(middles, max(part.highest_leverage for part in parts))
 
 
-def loss_sums(problem: Problem, solutions: Mapping[str, Solution], block: pd.DataFrame) -> Any:
+def loss_sums(problem: Problem, solutions: Mapping[str, Solution], block: pd.DataFrame) -> tuple[Floats, int]:
     """Cross-products of 1, the squared response and each design's squared error; and the rows offered."""
     response, values = problem.read(block)
     losses, usable = [np.ones(len(response)), response**2], np.ones(len(response), dtype=bool)

@@ -124,7 +124,7 @@ class Survey:
         }
         calls = [call for call, _ in clusters]
 
-        def summarise(block: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Sketch | None]]:
+        def summarise(block: pd.DataFrame) -> tuple[pd.DataFrame, Any]:
             _require_row_by_row(expressions, calls, block)
             sketches = {
                 source: Sketch.of(*expressions.read_cluster(call, block), recipe)
@@ -152,7 +152,7 @@ class Survey:
             spec = patsy.incr_dbuilder(right_side, lambda: iter([self.examples]), environment)
         for info in spec.factor_infos.values():
             self.expressions.teach(info.state)
-        return PortableDesign(spec, self.examples.columns)
+        return PortableDesign(spec, list(self.examples.columns))
 
 
 def _sort_transforms(expressions: Expressions, empty: pd.DataFrame) -> tuple[list[tuple[Call, Recipe]], list[str]]:
@@ -200,7 +200,7 @@ def _require_row_by_row(expressions: Expressions, calls: list[Call], block: pd.D
             whole, part = (
                 pd.DataFrame(engine.unboxed(expressions.evaluate(code, rows))) for rows in (block, block.iloc[some])
             )
-            together, alone = (values.to_numpy(dtype=object, na_value=None) for values in (whole.iloc[some], part))
+            together, alone = (values.to_numpy(dtype=object, na_value="") for values in (whole.iloc[some], part))
             is_numeric = all(dtype.kind == "f" for dtype in [*whole.dtypes, *part.dtypes])
             if together.shape != alone.shape or not (
                 np.allclose(whole.iloc[some], part, equal_nan=True) if is_numeric else (together == alone).all()

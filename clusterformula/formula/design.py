@@ -71,7 +71,7 @@ class Block(NamedTuple):
         """Shape (columns, rows)."""
         product: Floats = np.full((1, rows), self.multiplier)
         for code, coding in self.parts.items():
-            part = values[code] if coding is None else coding.T.take(values[code], axis=1)
+            part: Any = values[code] if coding is None else coding.T.take(values[code], axis=1)
             product = (part[:, None] * product).reshape(len(part) * len(product), rows)
         return product
 
@@ -117,7 +117,7 @@ class Design:
     def evaluate(self, frame: pd.DataFrame, codes: Sequence[str] | None = None) -> Values:
         """The factors on `frame`, by what they learned in training."""
         memberships = {term.factor: term for term in self.clusters if term.is_whole_factor}
-        values = {}
+        values: Values = {}
         for code in self.factors if codes is None else codes:
             if term := memberships.get(code):
                 values[code] = self.positions(term, term.partition.label(self.columns_of(term, frame)))
@@ -138,7 +138,7 @@ class Design:
         return columns
 
 
-def in_formula_order(clusters: dict[ClusterTerm, Evaluator], terms: Terms) -> dict[ClusterTerm, Evaluator]:
+def in_formula_order(clusters: Mapping[ClusterTerm, Evaluator], terms: Terms) -> dict[ClusterTerm, Evaluator]:
     order = [code for term in terms for code in term]
     return dict(sorted(clusters.items(), key=lambda item: order.index(item[0].factor)))
 

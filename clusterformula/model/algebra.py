@@ -18,17 +18,21 @@ _SPAN_TOLERANCE = 1e-7
 def triangle(columns: Floats, weights: Floats | None = None) -> Floats:
     """R of the QR decomposition of `columns`, shape (columns, rows), with each row weighted."""
     width, rows = columns.shape
-    pieces = [np.zeros((0, width))]
+    pieces: list[Floats] = [np.zeros((0, width))]
     for block in blocks(rows, width if width < 64 else 16):
         part = columns[:, block] if weights is None else columns[:, block] * np.sqrt(weights[block])
-        pieces.append(np.linalg.qr(part.T, mode="r"))
+        pieces.append(_upper(part.T))
     return stacked(pieces)
 
 
 def stacked(triangles: Iterable[Floats]) -> Floats:
     """R for the rows of all the blocks together."""
     stack = np.concatenate(list(triangles))
-    return np.linalg.qr(stack, mode="r") if len(stack) > stack.shape[1] else stack
+    return _upper(stack) if len(stack) > stack.shape[1] else stack
+
+
+def _upper(matrix: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 class Span(NamedTuple):

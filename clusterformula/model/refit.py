@@ -87,25 +87,13 @@ class Estimator:
             raise ClusterFormulaError(
                 "A penalised or constrained fit cannot be carried to other specifications. Use .fit()."
             )
-        allowed = {"OLS": (), "WLS": _PER_ROW[:1]}.get(name, _PER_ROW[1:])
-        per_row = {key: getattr(model, key, None) for key in allowed}
-        per_row = {
-            key: np.broadcast_to(value, len(model.endog)).astype(float)
-            for key, value in per_row.items()
-            if value is not None
-        }
-        per_row = {
-            key: value for key, value in per_row.items() if not (key.endswith("_weights") and (value == 1).all())
-        }
-        if "exposure" in per_row:
-            per_row["exposure"] = np.exp(per_row["exposure"])
         family = model.family if name == "GLM" else _FAMILIES[name]() if name in _FAMILIES else None
         if isinstance(family, families.Binomial):
             # It remembers its model's numbers of trials. Here those are in the row weights.
             family = copy.copy(family)
             family.n = 1
         endog = pd.DataFrame(getattr(model.data.orig_endog, "__wrapped__", model.data.orig_endog), copy=False)
-        return cls(type(model), family, endog, response_of(model), per_row, _fit_options(result))
+        return cls(type(model), family, endog, response_of(model), _per_row_arguments(model), _fit_options(result))
 
     @property
     def name(self) -> str:
@@ -128,7 +116,7 @@ class Estimator:
         return replace(
             self,
             endog=self.endog.iloc[rows],
-            response=Response(*(field[rows] for field in self.response[:-1]), self.response.link),
+            response=Response._make([*(field[rows] for field in self.response[:-1]), self.response.link]),
             per_row={key: value[rows] for key, value in self.per_row.items()},
             fit_options={**self.fit_options, "cov_kwds": keywords},
         )
@@ -136,13 +124,17 @@ class Estimator:
     def fit(self, built: Built, formula: str, data: pd.DataFrame) -> Any:
         """A statsmodels result for another design on this estimator's rows."""
         options = {**self.per_row, **({"family": copy.copy(self.family)} if self.kind is GLM else {})}
-        return _model(self.kind, self.endog, built, formula, data, options).fit(**self.fit_options)
+        return _model(self.kind, self.endog, built, formula, data, options).fit(
+            **{key: value for key, value in self.fit_options.items() if value != {}}
+        )
 
     def with_covariance(self, result: Any, cov_type: str) -> Any:
         """`result` again, with another kind of covariance."""
         if cov_type == self.cov_type:
             return result
-        return result.model.fit(**{**self.fit_options, "cov_type": cov_type, "cov_kwds": {}})
+        return result.model.fit(
+            **{key: value for key, value in self.fit_options.items() if not key.startswith("cov_")}, cov_type=cov_type
+        )
 
     def predict_held_out(self, columns: Floats, train: Ints, test: Ints) -> Floats:
         """Fit on `train` and predict `test`: NaN where training does not determine the prediction."""
@@ -183,6 +175,17 @@ class Estimator:
             return np.array([np.square(self.family.resid_dev(observed, row)) for row in predicted]).reshape(
                 predicted.shape
             )
+
+
+def _per_row_arguments(model: Any) -> dict[str, Floats]:
+    """As the model's constructor takes them."""
+    arguments = {}
+    for name in {"OLS": (), "WLS": _PER_ROW[:1]}.get(type(model).__name__, _PER_ROW[1:]):
+        if (stored := getattr(model, name, None)) is not None:
+            values = np.broadcast_to(stored, len(model.endog)).astype(float)
+            if not (name.endswith("_weights") and (values == 1).all()):
+                arguments[name] = np.exp(values) if name == "exposure" else values
+    return arguments
 
 
 def _fit_options(result: Any) -> dict[str, Any]:

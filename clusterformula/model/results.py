@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 
-from clusterformula.arrays import Floats, Ints
+from clusterformula.arrays import Floats, Ints, totals_by
 from clusterformula.clustering.nearest import nearest_center
 from clusterformula.columns import Columns, as_frame
 from clusterformula.errors import ClusterFormulaError, own_errors
@@ -155,18 +155,18 @@ class LocalFit(Fitted):
         exog = self.model.exog
         coefficients = np.asarray(self.result.params)[: exog.shape[1]]
         linear = exog @ coefficients + response.offset
-        totals = np.bincount(labels, response.weights, k)
+        totals = totals_by(labels, response.weights, k)
         if adjusted:
             means, gradients = self._adjusted(term, labels, coefficients, linear)
         else:
             shares = response.weights / totals[labels]
-            means = np.bincount(labels, shares * response.link.inverse(linear), k)
+            means = totals_by(labels, shares * response.link.inverse(linear), k)
             by_cluster = csc_array(
                 (shares * response.link.inverse_deriv(linear), labels, np.arange(len(labels) + 1)), (k, len(labels))
             )
             gradients = by_cluster @ exog
-        counts = np.bincount(labels, response.counts * (response.weights > 0), k)
-        return Averages(counts, np.bincount(labels, response.weights * response.values, k) / totals, means, gradients)
+        counts = totals_by(labels, response.counts * (response.weights > 0), k)
+        return Averages(counts, totals_by(labels, response.weights * response.values, k) / totals, means, gradients)
 
     def _adjusted(self, term: ClusterTerm, labels: Ints, coefficients: Floats, linear: Floats) -> tuple[Floats, Floats]:
         self.require_adjustable(term)

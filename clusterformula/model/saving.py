@@ -60,7 +60,7 @@ def load_design(design: bytes, functions: list[Any]) -> Any:
 
 def restore_object(kind: type, state: dict[str, Any]) -> Any:
     """Saved models name this function, so it must stay here."""
-    restored = object.__new__(kind)
+    restored: Any = object.__new__(kind)
     vars(restored).update(state)
     return restored
 

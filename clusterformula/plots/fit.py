@@ -156,8 +156,10 @@ def _profiles(ax: Any, scene: _Scene) -> None:
     ax.set_yticks(levels, [f"cluster {level} (n={number(size)})" for level, size in means["n"].items()])
     ax.set(xlabel=f"fitted mean of {scene.response_name}\nwith 95% interval", ylim=(part.k - 0.5, -0.5))
     # The profile takes the right-hand part of the space that `ax` had.
-    ax.set_anchor("W")
-    profile = ax.inset_axes((1.06, 0, min(0.3 * len(part.fields), 1.8), 1))
+    halves = ax.get_subplotspec().subgridspec(1, 2, width_ratios=[3, min(len(part.fields), 7)])
+    ax.set_subplotspec(halves[0])
+    profile = ax.figure.add_subplot(halves[1])
+    ax.locator_params(axis="x", nbins=4)
     spread = scene.columns.std(axis=1)
     standard = (part.rule.centers - scene.columns.mean(axis=1)) / np.where(spread > 0, spread, 1.0)
     reach = float(np.clip(np.abs(standard).max(), 1, 3))
@@ -165,7 +167,7 @@ def _profiles(ax: Any, scene: _Scene) -> None:
     if standard.size <= 120:
         for (level, column), value in np.ndenumerate(part.rule.centers):
             field = part.fields[column]
-            text = number(value, 3) if field.kind == "number" else str(field.shown(np.array([value]))[0])[:10]
+            text = number(float(value), 3) if field.kind == "number" else str(field.shown(np.array([value]))[0])[:10]
             profile.text(
                 column,
                 level,
@@ -177,4 +179,4 @@ def _profiles(ax: Any, scene: _Scene) -> None:
             )
     profile.set_xticks(range(len(part.fields)), list(map(literal, part.columns)), rotation=30, ha="right")
     profile.set(yticks=[], title="centres")
-    ax.figure.colorbar(cells, cax=profile.inset_axes((1.03, 0, 0.035, 1)), label="SDs from the mean")
+    ax.figure.colorbar(cells, ax=profile, label="SDs from the mean")

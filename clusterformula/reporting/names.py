@@ -82,7 +82,7 @@ def _tags(designs: list[Design]) -> dict[Partition, str]:
 
 
 def _name_columns(design: Design, tags: dict[Partition, str]) -> _Naming:
-    names, notes = {name: name for name in design.column_names}, {}
+    names, notes = {name: name for name in design.column_names}, []
     for term in design.clusters:
         for block in design.blocks:
             if not term.is_whole_factor or term.factor not in block.parts:
@@ -91,14 +91,14 @@ def _name_columns(design: Design, tags: dict[Partition, str]) -> _Naming:
             columns = design.column_names[block.columns]
             suffixes = list(dict.fromkeys(match[1] for name in columns for match in piece.finditer(name)))
             labels, note = _meanings(term, design.coding(term, block), suffixes, tags[term.partition])
-            notes[note] = None
+            notes.append(note)
             for name in columns:
                 match = piece.search(names[name])
                 assert match is not None
                 names[name] = (
                     names[name][: match.start()] + labels[suffixes.index(match[1])] + names[name][match.end() :]
                 )
-    return _Naming(names, [note for note in notes if note])
+    return _Naming(names, [note for note in dict.fromkeys(notes) if note])
 
 
 def _meanings(term: ClusterTerm, coding: Floats, suffixes: list[str], tag: str) -> tuple[list[str], str]:

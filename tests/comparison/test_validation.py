@@ -138,7 +138,7 @@ def test_bad_validation_settings(data, options, message):
         cf.compare("y ~ kcluster(x)", data, **options)
 
 
-@pytest.mark.parametrize("term", ["C(kcluster(x, k=7), Sum)", "hcluster(x, w, height=1)"])
+@pytest.mark.parametrize("term", ["C(kcluster(x, k=7), Sum)", "hcluster(x, height=1)"])
 def test_select_k_finds_the_groups(engine, data, term):
     chosen = cf.select_k(f"y ~ {term} + z", data, k=range(1, 6), cv=KFold(10))
     assert chosen.k == cf.partition(chosen.fit).k == 3

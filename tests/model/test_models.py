@@ -12,6 +12,8 @@ import clusterformula as cf
 from clusterformula import kcluster
 
 QUIET = {"disp": False}
+# In statsmodels 0.14 these three models look for names in their own module, unless told otherwise.
+NAMES = {} if sm.__version__ >= "0.15" else {"eval_env": 2}
 MODELS = {
     "ols": lambda right, data: smf.ols(f"y ~ {right}", data).fit(),
     "wls": lambda right, data: smf.wls(f"y ~ {right}", data, weights=data.wt).fit(),
@@ -24,9 +26,9 @@ MODELS = {
     "mnlogit": lambda right, data: smf.mnlogit(f"I(site % 3) ~ {right}", data).fit(**QUIET),
     "rlm": lambda right, data: smf.rlm(f"y ~ {right}", data).fit(),
     "quantreg": lambda right, data: smf.quantreg(f"y ~ {right}", data).fit(),
-    "mixedlm": lambda right, data: smf.mixedlm(f"I(y + site / 5) ~ {right}", data, groups="site").fit(),
-    "gee": lambda right, data: smf.gee(f"yes ~ {right}", "site", data, family=sm.families.Binomial()).fit(),
-    "phreg": lambda right, data: smf.phreg(f"np.exp(y) ~ {right}", data, status=data.yes).fit(),
+    "mixedlm": lambda right, data: smf.mixedlm(f"I(y + site / 5) ~ {right}", data, groups="site", **NAMES).fit(),
+    "gee": lambda right, data: smf.gee(f"yes ~ {right}", "site", data, family=sm.families.Binomial(), **NAMES).fit(),
+    "phreg": lambda right, data: smf.phreg(f"np.exp(y) ~ {right}", data, status=data.yes, **NAMES).fit(),
 }
 
 

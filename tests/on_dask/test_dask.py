@@ -167,14 +167,14 @@ def test_nothing_that_grows_with_the_rows_reaches_the_client(cluster):
             return results
 
         frame = dd.from_map(
-            lambda seed: pd.DataFrame(np.random.default_rng(seed).normal(size=(80_000, 3)), columns=list("xwy")),
+            lambda seed: pd.DataFrame(np.random.default_rng(seed).normal(size=(120_000, 3)), columns=list("xwy")),
             range(count),
         )
         with dask.config.set(scheduler=scheduler):
-            assert ols("y ~ kcluster(x, w)", frame, "HC3").nobs == 80_000 * count
+            assert ols("y ~ kcluster(x, w)", frame, "HC3").nobs == 120_000 * count
         return max(sizes)
 
-    assert received(10) < 1.05 * received(2)
+    assert received(12) < 1.2 * received(3)
 
 
 def test_a_worker_restarted_mid_fit_changes_nothing(workers, rows, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from clusterformula.arrays import Floats, Ints
+from clusterformula.arrays import Floats, Ints, totals_by
 
 SPARE_BITS = 20
 
@@ -47,7 +47,7 @@ class Merges(NamedTuple):
             node[(node == left) | (node == right)] = leaves + step
         leaf_labels = np.empty(leaves, dtype=np.intp)
         leaf_labels[leaf_of] = labels
-        return Crown(linkage, np.bincount(leaf_of, weights), leaf_labels)
+        return Crown(linkage, totals_by(leaf_of, weights), leaf_labels)
 
 
 class Crown(NamedTuple):

@@ -21,7 +21,7 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
     values, weights = rows
     count = len(weights)
     if count == 1:
-        return Merges(*np.zeros((2, 0), dtype=np.intp), np.zeros(0))
+        return Merges(np.arange(0), np.arange(0), np.zeros(0))
     points = (values.T - np.median(values, axis=1)) / scales
     unit = np.abs(points).max()
     points = np.ascontiguousarray(points / unit)
@@ -68,7 +68,7 @@ def _by_weighted_chain(points: Floats, weights: Floats, linkage: str) -> Merges:
     np.fill_diagonal(costs, np.inf)
     gone = np.zeros(len(sizes))
     chain: list[int] = []
-    merges = []
+    merges: list[tuple[int, int, float]] = []
     while len(merges) < len(sizes) - 1:
         chain = chain or [int(gone.argmin())]
         last = chain[-1]

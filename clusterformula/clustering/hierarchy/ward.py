@@ -20,7 +20,7 @@ def ward_merges(points: Floats, weights: Floats) -> Merges:
     """The tree of `points`, shape (rows, columns)."""
     clusters = _Clusters(points, weights)
     merges = []
-    seekers = np.arange(len(weights))
+    seekers: Ints = np.arange(len(weights))
     while len(clusters.weights) > 1:
         clusters.find_neighbours(seekers)
         position = np.arange(len(clusters.weights))

@@ -53,7 +53,7 @@ def lloyd(grid: Grid, centers: Floats, steps: int, parent: Runs | None = None) -
         totals = grid.totals(labels)
         centers = means(totals)
     else:
-        labels, totals = (part[:1].repeat(len(centers), axis=0) for part in parent)
+        labels, totals = parent.labels[:1].repeat(len(centers), axis=0), parent.totals[:1].repeat(len(centers), axis=0)
     overshot = True
     for step in range(steps + (parent is not None)):
         relabelled = grid.nearest(centers)

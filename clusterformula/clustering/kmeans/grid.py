@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, blocks, is_uniform, weighted_sum
+from clusterformula.arrays import Floats, Ints, blocks, is_uniform, totals_by, weighted_sum
 
 _WEIGHT_BITS = 28
 
@@ -24,7 +24,8 @@ def whole_weights(weights: Floats) -> Floats:
     """Weights rescaled to integers, small enough for weighted sums of coordinates to be exact."""
     if is_uniform(weights):
         return np.broadcast_to(1.0, len(weights))
-    return np.maximum(np.rint(weights / weights.sum() * 2**_WEIGHT_BITS), 1.0)
+    whole: Floats = np.maximum(np.rint(weights / weights.sum() * 2**_WEIGHT_BITS), 1.0)
+    return whole
 
 
 class Grid:
@@ -51,7 +52,8 @@ class Grid:
 
     def errors(self, totals: Floats) -> Floats:
         """Each run's k-means objective."""
-        return np.maximum(self._sum_of_squares - gains(totals), 0.0)
+        errors: Floats = np.maximum(self._sum_of_squares - gains(totals), 0.0)
+        return errors
 
     def nearest(self, centers: Floats) -> Ints:
         """Each run's label for each point."""
@@ -85,8 +87,8 @@ class Grid:
         amounts = (self._lifted[:-1].take(point, axis=1) * self.weights[point]).ravel()
         slots = run * self.k + self._fields * (runs * self.k)
         size = runs * self.k * (self.columns + 1)
-        change = np.bincount((slots + target).ravel(), amounts, size)
-        change -= np.bincount((slots + source).ravel(), amounts, size)
+        change = totals_by((slots + target).ravel(), amounts, size)
+        change -= totals_by((slots + source).ravel(), amounts, size)
         return change.reshape(-1, runs, self.k).transpose(1, 2, 0)
 
     def _factors(self, centers: Floats) -> Floats:

@@ -68,7 +68,7 @@ def _is_squeezed(points: Floats, k: int) -> bool:
     """Whether k small cells might hold nearly every point."""
     probes = np.floor(points[:, :: points.shape[1] // (16 * k) + 1] * _COARSE_CELLS)
     cells = np.sort((probes * np.exp(np.arange(len(points)) / len(points))[:, None]).sum(axis=0))
-    return np.count_nonzero(cells[1:] != cells[:-1]) < 4 * k
+    return int(np.count_nonzero(cells[1:] != cells[:-1])) < 4 * k
 
 
 def _cover_reach(values: Floats, scales: Floats, k: int) -> float:

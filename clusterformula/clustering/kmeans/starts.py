@@ -47,4 +47,5 @@ def _draw(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
     running = np.cumsum(mass)
     ends = running[size - 1 :: size, None]
     shares = rng.random((runs, count)) * np.diff(ends, axis=0, prepend=0.0)
-    return np.minimum(np.searchsorted(running, ends - shares), running.size - 1) % size
+    drawn: Ints = np.minimum(np.searchsorted(running, ends - shares), running.size - 1) % size
+    return drawn

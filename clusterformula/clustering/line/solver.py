@@ -106,11 +106,10 @@ def _split(curve: Curve, starts: Ints, stops: Ints, count: int) -> Ints:
             return starts
         widths = stops - starts
         pieces = np.minimum(np.clip(wanted.astype(int), 1, 2 * _PIECES), widths)
-        piece, pieces, widths, starts = (
-            _ranges(0 * pieces, pieces),
-            *(x.repeat(pieces) for x in (pieces, widths, starts)),
-        )
-        starts, stops = starts + widths * piece // pieces, starts + widths * (piece + 1) // pieces
+        piece = _ranges(0 * pieces, pieces)
+        widths, starts, pieces = widths.repeat(pieces), starts.repeat(pieces), pieces.repeat(pieces)
+        stops = starts + widths * (piece + 1) // pieces
+        starts += widths * piece // pieces
         if len(starts) > 4 * count or len(starts) == (stops - starts).sum():
             return starts
 

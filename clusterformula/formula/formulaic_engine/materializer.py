@@ -45,6 +45,8 @@ class ClusterMaterializer(PandasMaterializer):
     REGISTER_NAME = "clusterformula"
     REGISTER_PRECEDENCE = 0
     INTERFACE_EXPLICIT_OVERRIDES = False
+    context: Mapping[str, Any]
+    data: pd.DataFrame
 
     def _init(self) -> None:
         super()._init()

@@ -66,7 +66,7 @@ def _is_whole_factor(call: Call, factor: str, context: Any) -> bool:
 
 
 def _watched_categorical(term: ClusterTerm, expected: Ints | None) -> Any:
-    class Watched(pd.Categorical):  # type: ignore[type-arg]
+    class Watched(pd.Categorical):
         """formulaic drops incomplete rows by taking the others, which is when a cluster can vanish."""
 
         def take(self, *args: Any, **kwargs: Any) -> Any:

@@ -92,7 +92,7 @@ class PatsyTerm:
         del self._lesson, self._state, self._call, self._wrapper, self._is_one_build
 
     def transform(self, *columns: Any, **options: Any) -> "pd.Categorical[Any]":
-        return pd.Categorical.from_codes(self.term.label(*columns), self.term.partition.levels)  # type: ignore[arg-type]
+        return pd.Categorical.from_codes(self.term.label(*columns), self.term.partition.levels)
 
     def coded(self, columns: Sequence[Any], contrast: Any = None, levels: Any = None) -> Codes:
         """The membership with C's arguments."""

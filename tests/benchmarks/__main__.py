@@ -1,0 +1,25 @@
+"""Run the benchmarks on Linux: python -m tests.benchmarks [section ...]"""
+
+import argparse
+
+from tests.benchmarks import clustering, distributed_fit, hierarchy, interfaces
+
+SECTIONS = {
+    "line": clustering.one_column,
+    "kmeans": clustering.several_columns,
+    "seeds": clustering.quality_over_seeds,
+    "optima": clustering.published_optima,
+    "worst": clustering.worst_cases,
+    "formula": interfaces.fit_and_predict,
+    "compare": interfaces.comparison,
+    "rest": interfaces.other_calls,
+    "tree": hierarchy.trees,
+    "dask": distributed_fit.parquet,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    for name in parser.parse_args().sections or SECTIONS:
+        print(f"\n## {name}: {SECTIONS[name].__doc__}\n", flush=True)
+        SECTIONS[name]()
