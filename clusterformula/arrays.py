@@ -33,3 +33,15 @@ def is_uniform(weights: Floats) -> bool:
 def totals_by(labels: Ints, values: Floats, count: int = 0) -> Floats:
     """The sum of `values` for each label from 0 to at least `count` - 1."""
     return np.bincount(labels, values, count).astype(float, copy=False)
+
+
+def run_starts(labels: Ints) -> Ints:
+    """Where each run of equal labels begins."""
+    return np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
+
+
+def run_totals(labels: Ints, values: Floats | None, count: int) -> Floats:
+    """`totals_by`, or the counts, for labels that come in long runs, as those of rows in spatial order do."""
+    starts = run_starts(labels)
+    sums = np.diff(starts, append=len(labels)) if values is None else np.add.reduceat(values, starts)
+    return totals_by(labels[starts], sums, count)

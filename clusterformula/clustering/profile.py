@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, totals_by, weighted_sum
+from clusterformula.arrays import Floats, Ints, is_uniform, run_starts, run_totals, weighted_sum
 from clusterformula.clustering.distinct import WeightedRows
 from clusterformula.clustering.geometry import center_distances
 from clusterformula.clustering.rule import Rule
@@ -31,13 +31,12 @@ class Profile(NamedTuple):
                 return cls._of_line(values[0], weights, rule)
             labels = rule.label(values) if labels is None else labels
             distances = center_distances(values, labels, rule.centers, rule.scales)
-            # Rows come in spatial order, so reducing each run of equal labels first leaves little to scatter.
-            starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
-            owners, radii = labels[starts].astype(np.intp), np.zeros(k)
-            np.maximum.at(radii, owners, np.maximum.reduceat(distances, starts))
+            starts, radii = run_starts(labels), np.zeros(k)
+            np.maximum.at(radii, labels[starts].astype(np.intp), np.maximum.reduceat(distances, starts))
             distances *= distances
             distances *= weights
-            sizes, within_ss = (totals_by(owners, np.add.reduceat(part, starts), k) for part in (weights, distances))
+            within_ss = run_totals(labels, distances, k)
+        sizes = run_totals(labels, None, k) * weights[0] if is_uniform(weights) else run_totals(labels, weights, k)
         low, high = np.tile(values.min(axis=1), (k, 1)), np.tile(values.max(axis=1), (k, 1))
         return cls(sizes, within_ss, radii, low, high)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clusterformula.arrays import Floats, is_uniform, weighted_sum
+from clusterformula.arrays import Floats, blocks, is_uniform, run_totals, weighted_sum
 from clusterformula.clustering.distinct import WeightedRows
 from clusterformula.clustering.geometry import center_distances
 from clusterformula.clustering.nearest import nearest_center
@@ -24,12 +24,11 @@ class Sampler:
         mass = center_distances(rows.values, labels, centers, scales)
         _to_error_shares(mass, None if uniform else rows.weights)
         # Small clusters get extra draws, or an outlier that is itself a centre would be passed over.
-        starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
-        sizes = np.bincount(labels[starts], np.add.reduceat(rows.weights, starts), len(centers))
-        density = 0.8 / sizes.sum() + 0.2 / len(centers) / np.where(sizes > 0, sizes, np.inf)
-        by_weight = np.repeat(density[labels[starts]] * _WEIGHT_PER_ERROR, np.diff(starts, append=len(labels)))
-        by_weight *= rows.weights
-        mass += by_weight
+        sizes = run_totals(labels, None if uniform else rows.weights, len(centers))
+        density = _WEIGHT_PER_ERROR * (0.8 / sizes.sum() + 0.2 / len(centers) / np.where(sizes > 0, sizes, np.inf))
+        for block in blocks(len(mass)):
+            by_weight = density.take(labels[block])
+            mass[block] += by_weight if uniform else by_weight * rows.weights[block]
         self._running_mass = np.cumsum(mass, out=mass)
 
     @classmethod

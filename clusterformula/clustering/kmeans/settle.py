@@ -12,13 +12,14 @@ from clusterformula.clustering.nearest import nearest_center
 from clusterformula.errors import ClusterFormulaError
 
 _MOST_PASSES = 30
-_BORDER_STEPS = 30
-_BORDER_SHARE = 8
+_BORDER_STEPS = 12
+_BORDER_SHARE = 10
 _BORDER_PER_MOVED_ROW = 60
 _SMALL = 3000
+_OVERSHOOT = 0.7
 _FITS_ON_GRID = 40_000
 # Large tables stop once a pass gains less than this share of the objective. Small ones run to the end.
-_NEGLIGIBLE, _LARGE = 3e-5, 30_000
+_NEGLIGIBLE, _LARGE = 8e-5, 30_000
 
 
 def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | None = None) -> tuple[Floats, Ints]:
@@ -26,14 +27,14 @@ def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | N
 
     `labels`, if given, are those whose means `centers` are.
     """
-    k, count, gain = len(centers), len(rows.weights), np.inf
+    k, count, gain, is_sliding = len(centers), len(rows.weights), np.inf, False
     for passes in range(_MOST_PASSES + k):
         order = level_order(centers)
         centers = centers[order]
         previous = labels if labels is None or (order[1:] > order[:-1]).all() else np.argsort(order)[labels]
         labels, margins = nearest_center(rows.values, centers, scales)
         moved = count if previous is None else int(np.count_nonzero(labels != previous))
-        if previous is not None and not moved and _all_occupied(labels, k):
+        if previous is not None and not (moved or is_sliding) and _all_occupied(labels, k):
             return centers, labels
         if not _all_occupied(labels, k):
             centers, labels = _reseeded(rows, centers, labels, scales), None
@@ -41,7 +42,10 @@ def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | N
             return centers, labels
         else:
             size = max(min(moved * _BORDER_PER_MOVED_ROW, count // _BORDER_SHARE), _SMALL // 2)
-            centers, gain = _settle_border(rows, labels, margins, size, centers, scales)
+            means, gain = _settle_border(rows, labels, margins, size, centers, scales)
+            # On a long slope the border is used up before the centres arrive, so they are sent further along.
+            is_sliding = count > _LARGE and 0 < passes < _MOST_PASSES - 2 and gain > _NEGLIGIBLE and moved > count / 300
+            centers = means + _OVERSHOOT * (means - centers) if is_sliding else means
     raise ClusterFormulaError(f"The rows are too alike to form {k} clusters in floating point. Lower k.")
 
 

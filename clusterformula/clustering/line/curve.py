@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, is_uniform, weighted_sum
+from clusterformula.arrays import Floats, Ints, blocks, is_uniform, weighted_sum
 from clusterformula.clustering.line.paths import Cuts
 
 
@@ -13,7 +13,11 @@ class Curve:
     """Position i is the cut with i values to its left."""
 
     values: Floats
-    weight: Floats
+    origin: float
+    unit: float
+    """The curve is that of (values - origin) / unit, which is not stored."""
+    running_weight: Floats | None
+    """None if the weights are equal, when a position is its own cumulative weight."""
     total: Floats
     forced: Ints
     """Positions where every optimal partition cuts."""
@@ -27,22 +31,37 @@ class Curve:
             gaps = np.diff(values / 2)
             gaps[forced - 1] = 0.0
             values = np.concatenate([[0.0], np.cumsum(gaps)])
-        # A power of two rescales without rounding.
-        values = values * 2.0 ** -max(int(np.frexp(max(-values[0], values[-1]))[1]), -1000)
-        weight = np.arange(len(values) + 1.0)
-        is_weighted = not is_uniform(weights)
-        if is_weighted:
+        running_weight, middle = None, len(values) // 2
+        if not is_uniform(weights):
             weights = weights / weights.max()
-            np.cumsum(weights, out=weight[1:])
+            running_weight = np.concatenate([[0.0], np.cumsum(weights)])
+            middle = min(int(np.searchsorted(running_weight, running_weight[-1] / 2)), len(values) - 1)
+        # A power of two rescales without rounding.
+        unit = 2.0 ** np.clip(np.frexp(max(-values[0], values[-1]))[1], -1000, 1000)
+        total, sum_of_squares = np.zeros(len(values) + 1), 0.0
+        for block in blocks(len(values)):
+            offsets = values[block] * (1 / unit) - values[middle] / unit
+            total[1:][block] = weighted = offsets if running_weight is None else offsets * weights[block]
+            sum_of_squares += weighted_sum(weighted, offsets)
         # From the median outwards, the sums stay small.
-        middle = min(int(np.searchsorted(weight, weight[-1] / 2)), len(values) - 1)
-        values -= values[middle]
-        weighted = values * weights if is_weighted else values
-        total = np.zeros(len(weight))
-        np.cumsum(weighted[middle:], out=total[middle + 1 :])
-        np.cumsum(weighted[:middle][::-1], out=total[:middle][::-1])
-        total[:middle] *= -1
-        return cls(values, weight, total, forced, weighted_sum(weighted, values))
+        np.negative(total[1 : middle + 1], out=total[:middle])
+        total[middle] = 0.0
+        np.cumsum(total[middle:], out=total[middle:])
+        np.cumsum(total[middle::-1], out=total[middle::-1])
+        return cls(values, values[middle], unit, running_weight, total, forced, sum_of_squares)
+
+    def value(self, positions: Ints) -> Floats:
+        scaled: Floats = self.values[positions] / self.unit - self.origin / self.unit
+        return scaled
+
+    def weight(self, positions: Ints) -> Floats:
+        return positions.astype(float) if self.running_weight is None else self.running_weight[positions]
+
+    def position(self, weights: Floats) -> Ints:
+        """The first positions with at least these cumulative weights."""
+        if self.running_weight is None:
+            return np.ceil(weights).astype(np.intp)
+        return np.searchsorted(self.running_weight, weights)
 
     @property
     def perfect_gain(self) -> float:
@@ -54,7 +73,7 @@ class Curve:
         bonus = np.zeros(len(positions))
         if len(self.forced):
             bonus[np.isin(positions, self.forced)] = 2 * self.sum_of_squares
-        return Cuts(self.weight[positions], self.total[positions], bonus)
+        return Cuts(self.weight(positions), self.total[positions], bonus)
 
     def outline(self, edges: Ints) -> Cuts:
         """The edges, and between each two the corner where the curve's tangents meet.
@@ -63,7 +82,7 @@ class Curve:
         Spreading weight outwards can only raise the gain, so corners bound all cuts in their block.
         """
         real = self.at(edges)
-        low, high = self.values[edges[:-1]], self.values[edges[1:] - 1]
+        low, high = self.value(edges[:-1]), self.value(edges[1:] - 1)
         weight = real.weight[1:] - real.weight[:-1]
         excess = high * weight - (real.total[1:] - real.total[:-1])
         on_low = np.divide(excess, high - low, out=np.zeros(len(low)), where=high > low)
@@ -77,11 +96,11 @@ class Curve:
 
     def looseness(self, starts: Ints, stops: Ints) -> Floats:
         """How far each block's corner may overstate a gain: the root of its width times its weight."""
-        area = (self.values[stops - 1] - self.values[starts]) * (self.weight[stops] - self.weight[starts])
+        area = (self.value(stops - 1) - self.value(starts)) * (self.weight(stops) - self.weight(starts))
         return np.sqrt(area) + (stops - starts - 1) * 1e-200
 
     def gaps_costlier_than(self, error: float) -> Ints:
         """Positions that a cluster cannot span without a sum of squares above `error`."""
-        weights = np.diff(self.weight)
+        weights = np.diff(self.weight(np.arange(len(self.total))))
         lighter = np.minimum(weights[:-1], weights[1:])
-        return np.flatnonzero(np.diff(self.values) ** 2 * lighter / 2 > error) + 1
+        return np.flatnonzero(np.diff(self.values / self.unit) ** 2 * lighter / 2 > error) + 1

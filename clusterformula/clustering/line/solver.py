@@ -82,7 +82,7 @@ def _corners(blocks: Ints) -> tuple[Ints, Ints]:
 def _nearby_real_gain(curve: Curve, layers: list[Cuts], path: list[int]) -> float:
     """The gain of the real partition next to a path through the outline."""
     weights = np.array([layer.weight[choice] for layer, choice in zip(layers, path, strict=True)])
-    cuts = curve.at(np.searchsorted(curve.weight, weights))
+    cuts = curve.at(curve.position(weights))
     return float(gain(cuts.take(slice(-1)), cuts.take(slice(1, None))).sum())
 
 

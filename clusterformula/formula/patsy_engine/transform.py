@@ -106,7 +106,7 @@ class PatsyTerm:
             missing = k if self.is_model and self.unchecked is None and k > 1 else -1
             if k == 1:
                 self.unchecked = None
-            return np.append(np.argsort(levels), missing).astype(np.int16).take(self.term.label(*columns))
+            return np.append(np.argsort(levels), missing).take(self.term.label(*columns))
 
         return Codes(levels, compute, _WatchedContrast(contrast, self, levels))
 
