@@ -91,8 +91,16 @@ def cluster_contrasts(
     p_values = np.full(len(difference), np.nan)
     p_values[testable] = 2 * special.stdtr(fitted.inference_df, -np.abs(difference[testable] / errors["se"][testable]))
     if method != "none" and testable.any():
-        p_values[testable] = multipletests(p_values[testable], method=method)[1]
+        p_values[testable] = _adjusted(p_values[testable], method)
     return pd.DataFrame({"first": first, "second": second, "difference": difference, **errors, "p_value": p_values})
+
+
+def _adjusted(p_values: Floats, method: str) -> Any:
+    if method != "holm":
+        return multipletests(p_values, method=method)[1]
+    # statsmodels' own Holm runs the garbage collector, which takes a hundred times longer than all the rest.
+    order = np.argsort(p_values)
+    return np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1.0)[np.argsort(order)]
 
 
 def _uncertainty(fitted: Fitted, estimates: Floats, gradients: Floats, alpha: float) -> dict[str, Floats]:

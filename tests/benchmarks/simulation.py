@@ -15,15 +15,20 @@ from tests.benchmarks.measure import heading, row
 FORMULA, ROWS = "y ~ C(kcluster(x, k=4))", 300
 SIGNALS = {
     "noise": lambda x: 0 * x,
-    "line": lambda x: 0.2 * x,
+    "line": lambda x: 0.8 * x,
     "steps": lambda x: 1.5 * (np.floor(x / 2.5) % 2),
+    "tall steps": lambda x: 3 * (np.floor(x / 2.5) % 2),
     "curve": lambda x: np.sin(x / 2),
 }
 
 
 def draw(rng, signal, unequal=False, rows=ROWS, grouped=True):
-    """x has four groups, or is uniform. With unequal variance, the error's SD rises fourfold along x."""
-    x = 2.5 * rng.integers(4, size=rows) + rng.uniform(0.4, 2.1, rows) if grouped else rng.uniform(0, 10, rows)
+    """x has four groups of falling size, or is uniform. With unequal variance, the error's SD rises fourfold."""
+    x = (
+        2.5 * rng.choice(4, rows, p=[0.45, 0.25, 0.18, 0.12]) + rng.uniform(0.4, 2.1, rows)
+        if grouped
+        else rng.uniform(0, 10, rows)
+    )
     return pd.DataFrame({"x": x, "y": SIGNALS[signal](x) + rng.normal(size=rows) * (0.4 + 0.12 * x if unequal else 1)})
 
 
@@ -56,41 +61,29 @@ def tests(rng, runs):
     row("linear", "logistic", share(rejected), "")
 
 
+def true_gap(signal, fits, fresh):
+    """The cluster fit's mean squared error on new rows, minus the line's."""
+    errors = [np.mean((SIGNALS[signal](fresh.x) - fit.predict(fresh)) ** 2) for fit in fits]
+    return errors[0] - errors[1]
+
+
 def held_out(rng, runs):
-    """The target is the expected difference in loss between models trained on a fold's 270 rows."""
-    heading("truth", "x", "errors", "interval covers", "winner: linear", "cluster or combined", "none")
+    """Intervals are judged against each run's own fitted models, and against the average over all runs."""
+    heading("truth", "x", "variance", "covers these fits' gap", "covers the average gap", "linear wins", "clusters win")
     scenarios = [
-        ("noise", True, False),
-        ("noise", False, True),
-        ("line", True, False),
-        ("steps", True, False),
-        ("steps", False, True),
-        ("curve", False, False),
+        *[("noise", True, False), ("noise", False, True), ("line", True, False), ("curve", False, False)],
+        *[("steps", True, False), ("steps", True, True), ("steps", False, False), ("tall steps", False, False)],
     ]
     for signal, grouped, unequal in scenarios:
-        gaps = []
-        for _ in range(runs):
-            train, fresh = (
-                draw(rng, signal, unequal, ROWS * 9 // 10, grouped),
-                draw(rng, signal, unequal, 4000, grouped),
-            )
-            errors = [
-                np.mean((SIGNALS[signal](fresh.x) - smf.ols(formula, train).fit().predict(fresh)) ** 2)
-                for formula in (FORMULA, "y ~ x")
-            ]
-            gaps.append(errors[0] - errors[1])
-        results = [cf.compare(FORMULA, draw(rng, signal, unequal, grouped=grouped), seed=seed) for seed in range(runs)]
-        covered = [
-            result.differences["ci_low"]["cluster"] <= np.mean(gaps) <= result.differences["ci_high"]["cluster"]
-            for result in results
-        ]
-        winners = [
-            share([result.best in names for result in results])
-            for names in (["linear"], ["cluster", "combined"], [None])
-        ]
-        row(
-            signal, "four groups" if grouped else "uniform", "unequal" if unequal else "equal", share(covered), *winners
-        )
+        fresh, runs_seen = draw(rng, signal, unequal, 20_000, grouped), []
+        for seed in range(runs):
+            result = cf.compare(FORMULA, draw(rng, signal, unequal, grouped=grouped), seed=seed)
+            gap = true_gap(signal, [result.fits["cluster"], result.fits["linear"]], fresh)
+            runs_seen.append((gap, *result.differences.loc["cluster", ["ci_low", "ci_high"]], result.best))
+        gaps, low, high, best = map(np.array, zip(*runs_seen, strict=True))
+        covered = [share((low <= target) & (target <= high)) for target in (gaps, gaps.mean())]
+        winners = [share([name in names for name in best]) for names in (["linear"], ["cluster", "combined"])]
+        row(signal, "four groups" if grouped else "uniform", "unequal" if unequal else "equal", *covered, *winners)
 
 
 def means(rng, runs):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from clusterformula.arrays import Floats, Ints, totals_by
+from clusterformula.arrays import Floats, Ints, blocks, totals_by
 
 SPARE_BITS = 20
 
@@ -38,16 +38,18 @@ class Merges(NamedTuple):
         """The top of the tree, down to `leaves` branches."""
         leaves = min(leaves, len(labels))
         leaf_of = self.cut(leaves)
-        node, counts = np.arange(leaves), [1] * leaves
-        linkage = np.empty((leaves - 1, 4))
-        for step, merge in enumerate(range(len(labels) - leaves, len(labels) - 1)):
-            left, right = node[leaf_of[self.first[merge]]], node[leaf_of[self.second[merge]]]
+        parent, counts, steps = list(range(2 * leaves - 1)), [1] * leaves, []
+        top = slice(len(labels) - leaves, None)
+        sides = leaf_of[self.first[top]].tolist(), leaf_of[self.second[top]].tolist()
+        for left, right, height in zip(*sides, self.heights[top].tolist(), strict=True):
+            while (left, right) != (parent[left], parent[right]):
+                left, right = parent[left], parent[right]
+            parent[left] = parent[right] = len(counts)
             counts.append(counts[left] + counts[right])
-            linkage[step] = left, right, self.heights[merge], counts[-1]
-            node[(node == left) | (node == right)] = leaves + step
+            steps.append((left, right, height, counts[-1]))
         leaf_labels = np.empty(leaves, dtype=np.intp)
         leaf_labels[leaf_of] = labels
-        return Crown(linkage, totals_by(leaf_of, weights), leaf_labels)
+        return Crown(np.array(steps, dtype=float).reshape(-1, 4), totals_by(leaf_of, weights), leaf_labels)
 
 
 class Crown(NamedTuple):
@@ -60,7 +62,8 @@ class Crown(NamedTuple):
 
 def blunted(distances: Floats) -> Floats:
     """Round, in place, to about ten digits, so that ties survive rounding error and a change of unit."""
-    bits = distances.view(np.int64)
-    bits += 1 << (SPARE_BITS - 1)
-    bits &= -(1 << SPARE_BITS)
+    for block in blocks(distances.size):
+        bits = distances.reshape(-1)[block].view(np.int64)
+        bits += 1 << (SPARE_BITS - 1)
+        bits &= -(1 << SPARE_BITS)
     return distances

@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.distinct import WeightedRows
+from clusterformula.clustering.hierarchy.adjacent import adjacent_merges
 from clusterformula.clustering.hierarchy.merges import Merges, blunted
 from clusterformula.clustering.hierarchy.ward import ward_merges
 from clusterformula.errors import ClusterFormulaError
@@ -13,7 +14,7 @@ from clusterformula.errors import ClusterFormulaError
 LINKAGES = ("ward", "complete", "average", "single")
 MOST_PAIRWISE_ROWS = 25_000
 _MOST_TREE_COLUMNS = 3
-_FEWEST_TREE_ROWS = 1000
+_FEWEST_TREE_ROWS = 800
 
 
 def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
@@ -26,13 +27,13 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
     unit = np.abs(points).max()
     points = np.ascontiguousarray(points / unit)
     counts_matter = linkage in ("ward", "average") and not (weights == 1).all()
-    if linkage == "single" and len(values) == 1:
-        merges = Merges.in_order(np.arange(count - 1), np.arange(1, count), np.diff(points[:, 0]))
+    if len(values) == 1:
+        merges = adjacent_merges(points[:, 0], weights, linkage)
     elif linkage == "ward" and len(values) <= _MOST_TREE_COLUMNS and (count > _FEWEST_TREE_ROWS or counts_matter):
         merges = ward_merges(points, weights)
     elif count > MOST_PAIRWISE_ROWS:
         raise ClusterFormulaError(
-            f"{linkage} linkage on {len(values)} column(s) compares all pairs of rows, which for {count:,} distinct "
+            f"{linkage} linkage on {len(values)} columns compares all pairs of rows, which for {count:,} distinct "
             f"rows needs {8 * count**2 / 1e9:,.0f} GB. The limit is {MOST_PAIRWISE_ROWS:,} distinct rows. Use kcluster, "
             f"or linkage='ward' on at most {_MOST_TREE_COLUMNS} columns, or round the columns."
         )

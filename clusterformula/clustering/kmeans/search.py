@@ -124,7 +124,7 @@ def _finish(grid: Grid, pool: Runs) -> Ints:
     """Take the last few to convergence on all the rows, and return the winner's labels."""
     # Hartigan's moves matter only where one row can shift its cluster's centre. There they can reorder close runs.
     if grid.size <= _HEAVY_ROWS * grid.k:
-        pool = contenders(grid, pool, 2 * _FINALISTS if grid.k < 10 else _FINALISTS, 0.02)
+        pool = contenders(grid, pool, 2 * _FINALISTS if grid.k < 10 else _FINALISTS, max(0.02, 3 / grid.size))
     else:
         pool = contenders(grid, pool, _FINALISTS, 1.5 / grid.size**0.9)
         pool = lloyd(grid, means(pool.totals), _LAST_STEPS, parent=pool).best(1)
