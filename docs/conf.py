@@ -1,0 +1,10 @@
+project = "clusterformula"
+copyright = "the clusterformula developers"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = project
+exclude_patterns = ["_build"]
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+myst_heading_anchors = 2
+napoleon_use_ivar = True
