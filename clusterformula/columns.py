@@ -28,7 +28,9 @@ class Field(NamedTuple):
         """Floats back in the user's units."""
         if self.kind == "number":
             return np.array(values)
-        whole = np.rint(values).astype(np.int64)
+        if self.kind == "timedelta" and np.abs(values).max(initial=0) < 1e6:
+            return pd.to_timedelta(np.rint(values * 1000), "ns")
+        whole = np.where(np.isnan(values), float(pd.NaT.value), np.rint(values)).astype(np.int64)
         if self.kind == "timedelta":
             return pd.TimedeltaIndex(whole.view("m8[us]"))
         times = pd.DatetimeIndex(whole.view("M8[us]"))
@@ -130,6 +132,8 @@ def concatenated(chunks: Sequence[Columns]) -> Columns:
 
 def read_weights(weights: Any, columns: Columns) -> Floats:
     """Frequency weights, one to a row of `columns`."""
+    if isinstance(weights, str):
+        raise ClusterFormulaError(f"In a formula, name the column without quotes: weights={weights}.")
     read = read_columns([weights], ["weights"])
     if len(read.fields) > 1 or len(read) != len(columns) or read.fields[0].kind != "number":
         raise ClusterFormulaError(f"weights needs one number for each of the {len(columns)} rows.")
@@ -155,6 +159,8 @@ def _split(argument: Any, name: str | None) -> list[tuple[str, Any]]:
     if isinstance(argument, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         own_name = getattr(argument, "name", None)
         return [(name or ("x" if own_name is None else str(own_name)), argument)]
+    if isinstance(argument, list | tuple) and argument and all(isinstance(item, pd.Series) for item in argument):
+        return [pair for item in argument for pair in _split(item, None)]
     if np.ndim(argument) > 2:
         raise ClusterFormulaError(f"{name or 'The data'} has {np.ndim(argument)} dimensions; columns have 1 or 2.")
     if np.ndim(argument) < 2:
@@ -192,7 +198,16 @@ def _objects(column: "pd.Series[Any]", name: str) -> tuple[Field, Floats, bool]:
     values = column[present]
     inferred = types.infer_dtype(values)
     if inferred in ("date", "datetime", "datetime64"):
-        return _times(pd.to_datetime(column, utc=getattr(values.iloc[0], "tzinfo", None) is not None), name)
+        zoned = {getattr(value, "tzinfo", None) is not None for value in values}
+        if len(zoned) > 1:
+            raise ClusterFormulaError(f"{name!r} mixes times with and without a zone. Give them all one, or none.")
+        # pandas 2 would choose nanoseconds, which cannot hold a date such as 9999-12-31.
+        times = (
+            pd.to_datetime(column, utc=True)
+            if any(zoned)
+            else pd.Series(column.to_numpy(na_value=np.datetime64("NaT")).astype("M8[us]"))
+        )
+        return _times(times, name)
     if inferred in ("timedelta", "timedelta64"):
         return _times(pd.to_timedelta(column), name)
     if not all(issubclass(kind, _NUMBER_TYPES) for kind in set(map(type, values))):

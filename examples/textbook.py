@@ -13,7 +13,8 @@ def show(title, term, x, y):
     print(title)
     print(f"  line: intercept and slope {rounded(line.params)}, SSE {line.ssr:.1f}")
     print(
-        f"  clusters: coefficients {rounded(fit.params)}, means {rounded(cf.cluster_means(fit)['mean'])}, SSE {fit.ssr:.1f}"
+        f"  clusters: coefficients {rounded(fit.params)}, means {rounded(cf.cluster_means(fit)['mean'])}, "
+        f"SSE {fit.ssr:.1f}"
     )
 
 

@@ -34,6 +34,7 @@ KINDS = {
         lambda s: pl.Series(s.tolist()).to_pandas(use_pyarrow_extension_array=True)
     ),
     "dates": TIMES.dt.date,
+    "dates with a far end": pd.Series([*TIMES.dt.date[:3], datetime.date(9999, 12, 30), datetime.date(9999, 12, 31)]),
     "periods": TIMES.dt.to_period("D"),
     "timedelta": TIMES - START,
     "arrow durations": (TIMES - START).astype("duration[s][pyarrow]"),
@@ -88,6 +89,8 @@ def test_masked_values_are_missing():
         (["1.5", "2", "1,5", "x"], "kcluster(x)", "'x' is not numeric.*\"1,5\""),
         ([1, 2, "n/a", 4], "kcluster(x)", '"n/a"'),
         (pd.Categorical([1, 2, 3, 4]), "kcluster(x)", "'x' is categorical"),
+        ([START, START.tz_localize("UTC")] * 2, "kcluster(x)", "with and without a zone"),
+        ([1, 2, 3, 4], "kcluster(x, weights='k')", "weights=k"),
         ([1j, 2, 3, 4], "kcluster(x)", "not numeric"),
         ([1, 2, 3, -np.inf], "kcluster(x)", "'x' has 1 infinite"),
         ([np.nan] * 4, "kcluster(x)", "no complete rows in 'x'"),

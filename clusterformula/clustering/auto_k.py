@@ -43,7 +43,8 @@ def _has_valley(first: WeightedRows, second: WeightedRows, centers: Floats, scal
     counts = np.concatenate([first.weights, second.weights])
     start, middle, end = (counts[np.abs(along - spot) < 0.18].sum() for spot in (0.0, 0.5, 1.0))
     peak = min(start, end)
-    if middle < 0.6 * peak and peak - middle > 2.5 * np.sqrt(peak + middle):
+    # With more columns to choose a direction from, k-means finds deeper dips by chance.
+    if middle < 0.6 * peak and peak - middle > (2.5 + 0.2 * (len(scales) - 1) ** 0.5) * np.sqrt(peak + middle):
         return True
     # Too few rows for a count to convince: ask instead for a gap much wider than either cluster.
     left, right = along[: len(first.weights)], along[len(first.weights) :]

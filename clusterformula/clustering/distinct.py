@@ -11,7 +11,7 @@ import numpy as np
 
 from clusterformula.arrays import Floats, Ints, blocks
 
-_CURVE_BITS = 16
+_CURVE_BITS, _FRACTION_BITS = 16, 26
 # Irrational, so that round numbers never sit on a cell's edge, where a change of unit could tip them over.
 _SHRINK, _NUDGE = 1 - np.pi / 1e4, np.e / 1e5
 
@@ -47,13 +47,18 @@ def distinct_rows(columns: Sequence[Floats] | Floats, weights: Floats | None = N
 
 
 def _sorted_rows(columns: Sequence[Floats] | Floats, weights: Floats | None) -> tuple[Floats, Floats | None]:
-    if len(columns) == 1:
+    curve = _Curve(columns) if len(columns) > 1 else None
+    if curve is None:
         order = np.argsort(columns[0])
         key = columns[0][order]
     else:
         # Sorting integers that end in the row's number is several times faster than `argsort`.
         row_bits = len(columns[0]).bit_length()
-        key = _numbered_curve_positions(columns, row_bits)
+        key = curve.positions(columns)
+        key >>= max(_CURVE_BITS + _FRACTION_BITS + row_bits - 63, 0)
+        key <<= row_bits
+        for block in blocks(len(key)):
+            key[block] |= np.arange(block.start, block.stop)
         key.sort()
         order = key & ((1 << row_bits) - 1)
         key >>= row_bits
@@ -68,11 +73,11 @@ def _sorted_rows(columns: Sequence[Floats] | Floats, weights: Floats | None) -> 
         weights = weights[order]
         tie_breakers.append(weights)
     if len(tied):
-        _sort_tied_runs(tied, tie_breakers)
+        _sort_tied_runs(tied, tie_breakers, curve)
     return values, weights
 
 
-def _sort_tied_runs(tied: Ints, columns: list[Floats]) -> None:
+def _sort_tied_runs(tied: Ints, columns: list[Floats], curve: "_Curve | None") -> None:
     """Order, in place, the runs of different rows that share a key. Each of `tied` shares it with the next row."""
     clashes = np.logical_or.reduce([column[tied] != column[tied + 1] for column in columns])
     if clashes.any():
@@ -81,40 +86,47 @@ def _sort_tied_runs(tied: Ints, columns: list[Floats]) -> None:
         tied, run = tied[unsorted], run[unsorted]
         last = np.flatnonzero(np.diff(run, append=run[-1] + 1))
         members, run = np.insert(tied, last + 1, tied[last] + 1), np.insert(run, last + 1, run[last])
-        order = members[np.lexsort([*(column[members] for column in reversed(columns)), run])]
+        keys: list[Floats | Ints] = [column[members] for column in columns]
+        # The key of a long table lacks the last bits of the position, and the order must not depend on the length.
+        leading = [run] if curve is None else [curve.positions([column[members] for column in columns])]
+        order = members[np.lexsort([*reversed(keys), *leading])]
         for column in columns:
             column[members] = column[order]
 
 
-def _numbered_curve_positions(columns: Sequence[Floats] | Floats, row_bits: int) -> Ints:
-    """Place each row along a Z-shaped curve through the table's bounding box, and append its number.
+class _Curve:
+    """A Z-shaped curve through a table's bounding box.
 
     Neighbours on the curve are neighbours in space, so evenly spaced rows make a stratified sample.
-    A position's whole part numbers the cell; its fraction, an irrational mix of the columns, orders the cell's rows.
+    A position's high bits number the cell; its low bits, an irrational mix of the columns, order the cell's rows.
     """
-    traced = min(len(columns), _CURVE_BITS)
-    bits = min(_CURVE_BITS // traced, 8)
-    shares = np.exp(np.arange(len(columns)) / len(columns))
-    shares /= shares.sum()
-    # Halves cannot overflow when subtracted.
-    low, high = np.array([(column.min() / 2, column.max() / 2) for column in columns]).T
-    stretch = _SHRINK * 2**bits / np.where(high - low > 1e-300, high - low, np.inf)
-    # By column and cell: the cell's part of the position, less what the fraction would count twice.
-    offsets = np.zeros((len(columns), 2**bits)) - np.outer(shares, np.arange(2**bits))
-    offsets[:traced] += np.outer(2.0 ** np.arange(traced), _spread_bits(bits, traced))
-    keys = np.arange(len(columns[0]))
-    for block in blocks(len(keys), 4):
-        position = np.zeros(block.stop - block.start)
-        for column, start, factor, share, offset in zip(columns, low, stretch, shares, offsets, strict=True):
-            place = column[block] - 2 * start
-            place *= factor / 2
-            place += _NUDGE
-            position += offset.take(place.astype(np.intp), mode="clip")
-            place *= share
-            position += place
-        position *= 2.0 ** (62 - _CURVE_BITS - row_bits)
-        keys[block] |= position.astype(np.int64) << row_bits
-    return keys
+
+    def __init__(self, columns: Sequence[Floats] | Floats) -> None:
+        traced = min(len(columns), _CURVE_BITS)
+        bits = min(_CURVE_BITS // traced, 8)
+        shares = np.exp(np.arange(len(columns)) / len(columns))
+        shares /= shares.sum()
+        low, high = np.array([(column.min(), column.max()) for column in columns]).T
+        half_range = high / 2 - low / 2  # Halves cannot overflow when subtracted.
+        stretch = _SHRINK * 2 ** (bits - 1) / np.where(half_range > 1e-300, half_range, np.inf)
+        # By column and cell: the cell's part of the position, less what the mix would count twice.
+        offsets = np.zeros((len(columns), 2**bits)) - np.outer(shares, np.arange(2**bits))
+        offsets[:traced] += np.outer(2.0 ** np.arange(traced), _spread_bits(bits, traced))
+        self._axes = list(zip(low, stretch, shares, offsets, strict=True))
+
+    def positions(self, columns: Sequence[Floats] | Floats) -> Ints:
+        positions = np.empty(len(columns[0]), dtype=np.int64)
+        for block in blocks(len(positions), 4):
+            position = np.zeros(block.stop - block.start)
+            for column, (start, stretch, share, offset) in zip(columns, self._axes, strict=False):
+                place = column[block] - start
+                place *= stretch
+                place += _NUDGE
+                position += offset.take(place.astype(np.intp), mode="clip")
+                place *= share
+                position += place
+            positions[block] = position * 2.0**_FRACTION_BITS
+        return positions
 
 
 def _spread_bits(bits: int, stride: int) -> Ints:

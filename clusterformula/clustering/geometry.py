@@ -50,7 +50,8 @@ class Moments(NamedTuple):
         """Standard deviations (n - 1), or ones. One column is never scaled, and constant ones drop out."""
         if len(self.mean) == 1:
             return np.ones(1)
-        correction = (self.weight / (self.weight - 1)) ** 0.5 if self.weight > 1 else 1.0
+        # Weights that sum to about 1 are shares, not counts.
+        correction = (self.weight / (self.weight - 1)) ** 0.5 if self.weight > 1.5 else 1.0
         return np.where(self.high > self.low, self.spread * correction if standardize else 1.0, np.inf)
 
 
@@ -102,18 +103,35 @@ def center_distances(values: Table, labels: Ints, centers: Floats, scales: Float
     return distances
 
 
-def level_order(centers: Floats) -> Ints:
-    """Ascending by the first column, then the second, and so on. Values equal but for rounding tie."""
-    ordered = np.sort(centers, axis=0)
-    gaps = ordered[1:] / 2 - ordered[:-1] / 2
-    if not len(gaps):
-        return np.zeros(1, dtype=np.intp)
-    size = np.abs(ordered[1:]) + np.abs(ordered[len(ordered) // 2]) / 2 + np.sort(gaps, axis=0)[len(gaps) // 2] / 2
-    is_step = gaps > 2e-15 * size
+def level_order(centers: Floats, values: Floats) -> Ints:
+    """Ascending by the first column, then the second, and so on. Means of `values` equal but for rounding tie."""
+    ordered = np.sort(centers, axis=0) / 2
+    is_step = np.diff(ordered, axis=0) > 2e-15 * np.abs(ordered[1:]) + 2e-15 * _middle(np.abs(_probes(values)))
     if is_step[:, 0].all():
         return np.argsort(centers[:, 0])
     ranks = [
-        np.searchsorted(values[1:][steps], column, "right")
-        for values, steps, column in zip(ordered.T, is_step.T, centers.T, strict=True)
+        np.searchsorted(halves[1:][steps], column / 2, "right")
+        for halves, steps, column in zip(ordered.T, is_step.T, centers.T, strict=True)
     ]
     return np.lexsort([*centers.T[::-1], *ranks[::-1]])
+
+
+def typical_row(values: Floats) -> Floats:
+    """Roughly the median of each column."""
+    return _middle(_probes(values))
+
+
+def balanced_frame(values: Floats, scales: Floats) -> tuple[Floats, Floats]:
+    """An origin and units in which the squares of neither the usual rows nor a wild one leave the range of floats."""
+    origin = typical_row(values)
+    reach = (np.abs(values.T / 2 - origin / 2) / scales).max(axis=1)
+    usual = np.median(reach[reach > 0]) if reach.any() else 1.0
+    return origin, scales * (max(usual, reach.max() * 1e-280) ** 0.5 * (reach.max() or 1.0) ** 0.5)
+
+
+def _probes(values: Floats) -> Floats:
+    return values[:, :: values.shape[1] // 100 + 1]
+
+
+def _middle(values: Floats) -> Floats:
+    return np.sort(values, axis=1)[:, (values.shape[1] - 1) // 2]

@@ -16,7 +16,7 @@ from clusterformula.clustering.hierarchy.tree import build_tree
 from clusterformula.clustering.kmeans.sample import Sampler
 from clusterformula.clustering.kmeans.search import EFFORTS, kmeans
 from clusterformula.clustering.line.solver import optimal_cuts
-from clusterformula.clustering.partition import Partition, by_name
+from clusterformula.clustering.partition import Partition, by_name, refuse_misplaced
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.recipe import DEFAULT_K, Recipe
 from clusterformula.clustering.rule import Rule, midpoints
@@ -166,7 +166,7 @@ class Learner:
         self._require(k)
         labels = self._tree.cut(k)
         centers = cluster_centers(self.rows, labels, k)[0]
-        order = level_order(centers)
+        order = level_order(centers, self.rows.values)
         labels = np.argsort(order)[labels]
         steps = np.flatnonzero(np.diff(labels))
         if self._is_line and len(steps) == k - 1:
@@ -179,6 +179,8 @@ class Learner:
         given, names = as_frame(self.recipe.centers), [field.name for field in self.fields]
         if isinstance(given, pd.DataFrame) and set(map(str, given.columns)) >= set(names):
             given = by_name(given, names)
+        elif isinstance(given, pd.DataFrame):
+            refuse_misplaced(names, list(map(str, given.columns)))
         try:
             read = read_columns([given], ["centers"])
         except ValueError as error:
@@ -201,5 +203,5 @@ class Learner:
             raise ClusterFormulaError(
                 "centers= lists the same centre twice, or centres that differ only in a constant column."
             )
-        centers = centers[level_order(centers)]
+        centers = centers[level_order(centers, self.rows.values)]
         return Rule(centers, self.scales, midpoints(centers[:-1, 0], centers[1:, 0]) if len(names) == 1 else None)

@@ -57,7 +57,7 @@ def _by_product(values: Table, centers: Floats, scales: Floats, precision: type[
     integer, level_bits = f"i{np.dtype(precision).itemsize}", (1 << (k - 1).bit_length()) - 1
     doubt = max(float(np.finfo(precision).eps) * (4 * level_bits + 8 * columns + 32), 100 * TIE)
     levels = np.arange(k, dtype=integer)[:, None]
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         offsets = (centers - origin) / scales
         unit = np.sort(np.abs(offsets).max(axis=1))[k // 2] or 1.0
         offsets /= unit
@@ -75,7 +75,7 @@ def _by_product(values: Table, centers: Floats, scales: Floats, precision: type[
             bits |= levels
             best = scores.min(axis=0)
             labels[block] = np.minimum(best.view(integer) & level_bits, k - 1)
-            # As unsigned integers, non-negative floats keep their order; less one, the best's own 0 wraps round to last.
+            # Read as unsigned, non-negative floats keep their order. Less one, the best's own 0 wraps round to last.
             scores -= best
             bits -= 1
             margin = (bits.view(f"u{bits.itemsize}").min(axis=0) + 1).view(precision)

@@ -130,14 +130,13 @@ class Partition:
             )
         if given != own and sorted(given) == sorted(own) and len(set(own)) == len(own):
             columns = columns.reordered([given.index(name) for name in own])
-        elif any(name in own and name != expected for name, expected in zip(given, own, strict=True)):
-            raise ClusterFormulaError(
-                f"The clusters were learned on {own}, but got {given}. Give the columns in that order."
-            )
+        else:
+            refuse_misplaced(own, given)
         for field, new, values in zip(self.fields, columns.fields, columns.values, strict=True):
             if field.contents != new.contents and not np.isnan(values).all():
                 raise ClusterFormulaError(
-                    f"{new.name!r} holds {new.contents}, but the clusters were learned on {field.contents}. Convert it to match."
+                    f"{new.name!r} holds {new.contents}, but the clusters were learned on {field.contents}. "
+                    "Convert it to match."
                 )
         return columns
 
@@ -176,7 +175,8 @@ class Partition:
         """
         if len(self.fields) > 1:
             return self.centers.add_prefix("center_")
-        parts = {"center": self.rule.centers, "lower": self.profile.low, "upper": self.profile.high}
+        low, high = (np.where(np.isfinite(end), end, np.nan) for end in (self.profile.low, self.profile.high))
+        parts = {"center": self.rule.centers, "lower": low, "upper": high}
         return pd.DataFrame({name: self.fields[0].shown(part[:, 0]) for name, part in parts.items()}, index=self.levels)
 
     def __eq__(self, other: object) -> bool:
@@ -212,6 +212,14 @@ def label_complete(rule: Rule, columns: Columns) -> Ints:
     labels = np.full(len(columns), -1, dtype=np.int16)
     labels[~columns.incomplete] = rule.label(columns.take(~columns.incomplete).values)
     return labels
+
+
+def refuse_misplaced(own: Sequence[str], given: Sequence[str]) -> None:
+    """Columns under other names are taken by position, but not if a name shows that to be wrong."""
+    if any(name in own and name != expected for name, expected in zip(given, own, strict=False)):
+        raise ClusterFormulaError(
+            f"The clusters are on the columns {own}, but got {given}. Use those names or that order."
+        )
 
 
 def by_name(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

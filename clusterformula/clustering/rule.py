@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.clustering.geometry import Table
+from clusterformula.clustering.geometry import Table, balanced_frame
 from clusterformula.clustering.nearest import TIE, between_breaks, nearest_center
 
 
@@ -34,19 +34,21 @@ class Rule:
     @cached_property
     def _frame(self) -> tuple[Floats, Floats]:
         assert self.rows is not None
-        origin = np.median(self.rows, axis=1)
-        return origin, self.scales * (np.abs((self.rows.T - origin) / self.scales).max() or 1.0)
+        return balanced_frame(self.rows, self.scales)
 
     @cached_property
     def _tree(self) -> KDTree:
         assert self.rows is not None
-        return KDTree(self._scaled(self.rows), balanced_tree=False)
+        origin, units = self._frame
+        return KDTree((self.rows.T - origin) / units, balanced_tree=False)
 
     def _scaled(self, values: Table) -> Floats:
         origin, units = self._frame
-        points = (np.column_stack(list(values)) - origin) / units
-        # From farther away than this, squared distances would round to a tie among all rows.
-        pulled_in: Floats = points / np.maximum(np.abs(points).max(axis=1, keepdims=True) / 1e6, 1.0)
+        offsets = np.column_stack(list(values)) - origin
+        # From much farther away than the training rows reach, squared distances would round to a tie among them all.
+        limit = 1e6 * max(-self._tree.mins.min(), self._tree.maxes.max(), 1.0)
+        excess = (np.abs(offsets) / limit / units).max(axis=1, keepdims=True)
+        pulled_in: Floats = offsets / np.maximum(excess, 1.0) / units
         return pulled_in
 
     def _by_nearest_row(self, values: Table, row_labels: Ints) -> Ints:
@@ -64,4 +66,10 @@ class Rule:
 
 def midpoints(ascending: Floats, following: Floats) -> Floats:
     """Breaks halfway between pairs, never so rounded that `following` falls below its own break."""
-    return np.minimum(ascending / 2 + following / 2, np.nextafter(following, -np.inf))
+    halfway, size = ascending / 2 + following / 2, np.maximum(np.abs(ascending), np.abs(following))
+    # Halfway from 0.1 to 0.7 comes out just under 0.4, which would send 0.4 up instead of down.
+    decimal = np.array(
+        [round(value, 13 - int(np.log10(scale))) for value, scale in zip(halfway.tolist(), size.tolist(), strict=True)]
+    )
+    halfway = np.where((decimal > halfway) & (decimal - halfway <= 5e-16 * size), decimal, halfway)
+    return np.minimum(halfway, np.nextafter(following, -np.inf))

@@ -32,7 +32,8 @@ def load(text: str | bytes) -> tuple[str, tuple[Field, ...], Rule, Profile, Crow
         content = json.loads(text.encode() if isinstance(text, str) else text)
     except (ValueError, TypeError, RecursionError) as error:
         raise ClusterFormulaError(
-            f"This is not the JSON text of a Partition, or it is damaged ({error}). Pass the file's contents, not its path."
+            f"This is not the JSON text of a Partition, or it is damaged ({error}). Pass the file's contents, "
+            "not its path."
         ) from error
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
         raise ClusterFormulaError("This JSON was not written by Partition.to_json.")
@@ -55,7 +56,8 @@ def check_version(found: Any, supported: int, what: str) -> None:
         raise ClusterFormulaError(f"This {what} is damaged: its format version is {found!r}.")
     if found > supported:
         raise ClusterFormulaError(
-            f"This {what} has format version {found}, newer than this release reads ({supported}). Upgrade clusterformula."
+            f"This {what} has format version {found}, newer than this release reads ({supported}). "
+            "Upgrade clusterformula."
         )
 
 

@@ -31,6 +31,8 @@ class CrossFitter:
         self._values: Values = {}
         self._stateful: dict[str, Design] = {}
         self._columns: dict[str, tuple[Columns, Floats | None]] = {}
+        self.widths = [len(design.column_names) for design, _ in candidates]
+        """Each candidate's number of columns in the latest fold."""
         self.kept_whole: set[str] = set()
         """Expressions that could not reach held-out rows from a fold, and were learned from all rows."""
         for design, _ in candidates:
@@ -65,7 +67,7 @@ class CrossFitter:
         for code in relearned.keys() & values.keys():
             values[code] = self._stateful[code].factors[code].encode(relearned[code]).take(rows, axis=-1)
         predictions = np.full((len(self._candidates), len(fold.test)), np.nan)
-        for target, (design, counts) in zip(predictions, self._candidates, strict=True):
+        for index, (design, counts) in enumerate(self._candidates):
             blocks = design.blocks
             try:
                 for term in design.clusters:
@@ -76,8 +78,11 @@ class CrossFitter:
                         values[term.factor], blocks = labels, [_recoded(block, term.factor, k) for block in blocks]
             except TooFewRowsError:
                 continue
-            if self._study.estimator.response.weights[fold.train].any():
-                target[:] = self._study.estimator.predict_held_out(assemble(blocks, values, len(rows)), *fold)
+            columns = assemble(blocks, values, len(rows))
+            predictions[index], self.widths[index] = (
+                self._study.estimator.predict_held_out(columns, *fold),
+                len(columns),
+            )
         return predictions
 
     def _relearn(self, train: Ints) -> dict[str, Any]:
@@ -121,7 +126,8 @@ class CrossFitter:
         given = {str(term.call) for design, _ in self._candidates for term in design.clusters if term.recipe.is_fixed}
         return [
             *(
-                f"{code} cannot reach beyond its training range, so in some folds it was learned from the predictors of all rows."
+                f"{code} cannot reach beyond its training range, so in some folds it was learned "
+                "from the predictors of all rows."
                 for code in sorted(self.kept_whole)
             ),
             *(

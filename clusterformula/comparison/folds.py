@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 def plan_folds(study: Study, cv: Any, repeats: int | None, groups: Any, seed: int) -> Plan:
     if repeats is not None and not (is_integer(repeats) and repeats >= 1 and is_integer(cv)):
         raise ClusterFormulaError("repeats must be a positive integer, and needs cv to be a number of folds.")
-    labels, source = _group_labels(study, groups)
+    labels, source = group_labels(study, groups)
     codes = None if labels is None else pd.factorize(labels, sort=labels.dtype.kind != "O")[0]
     if codes is not None and codes.min() < 0:
         raise ClusterFormulaError("groups has missing values. Drop those rows, or give them a group.")
@@ -47,9 +47,8 @@ def plan_folds(study: Study, cv: Any, repeats: int | None, groups: Any, seed: in
         return Plan([fold for folds in rounds for fold in folds], codes, description, is_shuffled=True)
     if hasattr(cv, "split") and not isinstance(cv, str):
         # scikit-learn warns if a splitter is given groups that it ignores.
-        pairs = cv.split(
-            study.frame.iloc[study.rows], study.estimator.response.values, *([] if groups is None else [labels])
-        )
+        is_grouped = groups is not None or "Group" in type(cv).__name__
+        pairs = cv.split(study.frame.iloc[study.rows], study.estimator.response.values, *[labels] * is_grouped)
         folds = [_checked(pair, len(study.rows)) for pair in pairs]
         description = f"cross-validation by {type(cv).__name__}, {len(folds)} folds"
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
@@ -64,14 +63,12 @@ def plan_folds(study: Study, cv: Any, repeats: int | None, groups: Any, seed: in
         )
     if not folds:
         raise ClusterFormulaError("cv has no folds. If it is a generator, it may be used up: pass a list.")
-    if (
-        groups is not None
-        and codes is not None
-        and any(np.isin(codes[fold.test], codes[fold.train]).any() for fold in folds)
-    ):
-        raise ClusterFormulaError(
-            "cv puts rows of one group on both sides of a fold. Use a number of folds or a group splitter."
-        )
+    if codes is not None and any(np.isin(codes[fold.test], codes[fold.train]).any() for fold in folds):
+        if groups is not None:
+            raise ClusterFormulaError(
+                "cv puts rows of one group on both sides of a fold. Use a number of folds or a group splitter."
+            )
+        description += ", splitting the groups of the clustered errors"
     return Plan(folds, codes, description, is_shuffled=False)
 
 
@@ -94,7 +91,8 @@ def shuffled_folds(rows: Ints, groups: Ints | None, count: int, rng: np.random.G
     return [Fold(rows[dealt != fold], rows[dealt == fold]) for fold in range(count)]
 
 
-def _group_labels(study: Study, groups: Any) -> tuple[Any, str]:
+def group_labels(study: Study, groups: Any) -> tuple[Any, str]:
+    """A label for each of the study's rows, or None; and where they came from, in words."""
     if groups is None:
         # Rows that share a cluster of the fit's errors are dependent, so they are held out together.
         own = study.estimator.fit_options["cov_kwds"].get("groups")

@@ -67,6 +67,10 @@ def right_side(terms: Terms) -> str:
     return " + ".join(parts if () in terms else ["0", *parts]) or "1"
 
 
+def formula_text(response: list[str], terms: Terms) -> str:
+    return f"{' + '.join(response)} ~ {right_side(terms)}"
+
+
 def check_also(also: Mapping[str, str] | None) -> dict[str, str]:
     if also is not None and not (isinstance(also, Mapping) and all(isinstance(text, str) for text in also.values())):
         raise ClusterFormulaError('also= takes formulas by name, as in also={"spline": "y ~ bs(x, df=5)"}.')

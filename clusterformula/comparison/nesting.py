@@ -76,10 +76,11 @@ def least_squares_test(
     name = "F" if cov_type == "nonrobust" else f"{cov_type} Wald F"
     if fit.df_resid <= 0 or fit.ssr <= 1e-26 * fit.uncentered_tss:
         return Outcome(name, note="the full model fits perfectly, which leaves no error to test against")
-    if cov_type in ("HC2", "HC3") and highest_leverage() > _FULL_LEVERAGE:
+    if cov_type in ROBUST and highest_leverage() > _FULL_LEVERAGE:
         return Outcome(
             name,
-            note=f"a single row decides a coefficient, as in a one-row cluster, so its leverage is 1 and {cov_type} is undefined; lower k or pass cov_type='nonrobust'",
+            note="a single row decides a coefficient, as in a one-row cluster, so its leverage is 1 and "
+            f"{cov_type} cannot estimate its variance; lower k or pass cov_type='nonrobust'",
         )
     return wald_test(name, refit(), constraints, is_f=True)
 
@@ -93,7 +94,8 @@ def wald_test(name: str, fit: Any, constraints: Floats, is_f: bool) -> Outcome:
     if variances[0] <= 1e-12 * variances[-1]:
         return Outcome(
             name,
-            note="the covariance of the tested coefficients is singular: too few groups, or clusters without residual variation",
+            note="the covariance of the tested coefficients is singular, as with too few groups "
+            "or clusters without residual variation",
         )
     statistic, count = float(estimate @ np.linalg.solve(covariance, estimate)), len(estimate)
     if not is_f:
@@ -102,8 +104,11 @@ def wald_test(name: str, fit: Any, constraints: Floats, is_f: bool) -> Outcome:
     return Outcome(name, statistic / count, df_resid, float(special.fdtrc(count, df_resid, statistic / count)))
 
 
-def likelihood_ratio_test(restricted_deviance: float, full_deviance: float, scale: float, count: int) -> Outcome:
-    name = "likelihood ratio"
+def likelihood_ratio_test(
+    name: str, restricted_deviance: float, full_deviance: float, scale: float, count: int
+) -> Outcome:
+    if full_deviance > restricted_deviance * (1 + 1e-6) + 1e-6:
+        return Outcome(name, note="the larger model fits worse, so it did not reach its optimum")
     if not full_deviance > 1e-7 * restricted_deviance or not 0 < scale < np.inf:
         return Outcome(name, note="the full model fits perfectly, so its estimates lie on a boundary")
     statistic = max(restricted_deviance - full_deviance, 0.0) / scale

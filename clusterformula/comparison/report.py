@@ -164,9 +164,10 @@ class Comparison(Printable):
 
 
 def dropped_rows_note(offered: int, used: int) -> list[str]:
-    return [f"{offered - used:,} of {offered:,} rows have missing values and were dropped for every specification."] * (
-        used < offered
-    )
+    return [
+        f"{offered - used:,} of {offered:,} rows have missing values or no weight, "
+        "and were dropped for every specification."
+    ] * (used < offered)
 
 
 def least_squares_row(formula: str, fit: Any, weight: float) -> dict[str, Any]:

@@ -39,6 +39,8 @@ class Scores(NamedTuple):
     offered: int
     resolution: float
     """Differences in loss below this are rounding error."""
+    chance: Floats | None = None
+    """For each pair, the variance that fitting noise adds to their difference."""
 
     @classmethod
     def none(cls, candidates: int, offered: int) -> "Scores":
@@ -50,6 +52,7 @@ class Scores(NamedTuple):
         estimate, reach = float(self.loss[first] - self.loss[second]), self.resolution
         for covariance, df in self.spreads:
             variance = covariance[first, first] + covariance[second, second] - 2 * covariance[first, second]
+            variance += 0.0 if self.chance is None else self.chance[first, second]
             reach = max(reach, special.stdtrit(df, (1 + _LEVEL) / 2) * max(variance, 0.0) ** 0.5 if df else np.inf)
         return estimate, estimate - reach, estimate + reach
 
@@ -77,9 +80,11 @@ def score(
     predictions: Sequence[Floats],
     groups: Ints | None = None,
     by_fold: bool = False,
+    widths: Sequence[int] = (),
 ) -> Scores:
     """Pool the folds. `predictions` has one array for each, shape (candidates, held-out rows).
 
+    `widths` are the numbers of coefficients of candidates that were fitted in the folds.
     The losses of one fold's rows are correlated with the other folds', which trained on them.
     As Nadeau and Bengio (2003) do for folds, the variance is inflated by 1 + held out / trained on.
     """
@@ -101,12 +106,16 @@ def score(
     if by_fold and fold_of[-1] - fold_of[0] >= 2:
         spreads.append(Spread.over(fold_of, influence, inflation))
     resolution = rounding_floor(loss, shares @ observed**2 if estimator.family is None else 1e12)
-    return Scores(
-        loss,
-        np.square(predicted - observed) @ shares,
-        weights.sum(),
-        spreads,
-        len(rows),
-        int(counted.sum()),
-        resolution,
-    )
+    squared_error = np.square(predicted - observed) @ shares
+    scores = Scores(loss, squared_error, weights.sum(), spreads, len(rows), int(counted.sum()), resolution)
+    return scores._replace(chance=_chance_variance(loss, widths, float(trained_on))) if len(widths) else scores
+
+
+def _chance_variance(loss: Floats, widths: Sequence[int], trained_on: float) -> Floats:
+    """q coefficients that fit only noise change the loss by about loss * chi-squared(q) / rows.
+
+    Where they happen to come out near zero, the rows' losses hardly differ and hide this variance.
+    """
+    extra = np.maximum(np.abs(np.subtract.outer(widths, widths)), 1 - np.eye(len(widths)))
+    variance: Floats = 2 * extra * np.square(np.minimum.outer(loss, loss)[: len(widths), : len(widths)] / trained_on)
+    return variance

@@ -15,7 +15,7 @@ from clusterformula.columns import as_frame
 from clusterformula.comparison.compare import loss_of
 from clusterformula.comparison.crossfit import Candidate, CrossFitter
 from clusterformula.comparison.folds import DEFAULT_FOLDS, Fold, Plan, plan_folds, shuffled_folds
-from clusterformula.comparison.formulas import derived_terms, right_side
+from clusterformula.comparison.formulas import derived_terms, formula_text
 from clusterformula.comparison.report import Loss, Printable, dropped_rows_note
 from clusterformula.comparison.scores import Scores, score
 from clusterformula.comparison.study import Specification, Study
@@ -80,8 +80,10 @@ class Selection(Printable):
             markup.formatted(shown).rename(index=lambda k: f"k={k}" + " (chosen)" * (k == self.k)).rename_axis(None),
             f"'vs best' is the difference in {self._loss.name} from the k with the lowest.",
             Heading("Choice"),
-            f"k={self.k} is the smallest k that is not clearly worse than the best. Choosing k this way and fitting it has a "
-            f"nested cross-validated {self._loss.label} of {markup.number(self.nested_loss)}; the straight line has {markup.number(self.linear_loss)}.",
+            f"k={self.k} is the smallest k that is not clearly worse than the best. "
+            "Choosing k this way and fitting it has a "
+            f"nested cross-validated {self._loss.label} of {markup.number(self.nested_loss)}; "
+            f"the straight line has {markup.number(self.linear_loss)}.",
             "The response was used to choose k, so p-values and intervals from the chosen fit are optimistic.",
             *(f"Note: {note}" for note in self.notes),
         ]
@@ -145,7 +147,15 @@ def select_k(
     outer, inner = _nested_predictions(fitter, plan, seed, progress)
 
     def scored(folds: Sequence[Fold], predictions: Sequence[Floats]) -> Scores:
-        return score(study.estimator, study.estimator.response, folds, predictions, plan.groups, not plan.is_shuffled)
+        return score(
+            study.estimator,
+            study.estimator.response,
+            folds,
+            predictions,
+            plan.groups,
+            not plan.is_shuffled,
+            fitter.widths,
+        )
 
     # Each fold's k is chosen without its held-out rows. That prediction is scored beside the others.
     picks = [_parsimonious(scored(*zip(*own, strict=True)), len(counts)) if own else 0 for own in inner]
@@ -261,12 +271,13 @@ def _with_one_cluster(formula: str, data: Any, names: Mapping[str, Any]) -> str:
         return _recounted(call, 1) if hasattr({**PACKAGE_NAMES, **names}.get(call.function), "cluster_term") else None
 
     response, terms = engine_named(current_engine_name()).parse(formula, as_frame(data))
-    return f"{' + '.join(response)} ~ {right_side([tuple(rewrite_calls(code, rewrite) for code in term) for term in terms])}"
+    terms = [tuple(rewrite_calls(code, rewrite) for code in term) for term in terms]
+    return formula_text(response, terms)
 
 
 def _with_count(study: Study, term: ClusterTerm, count: int) -> Specification:
     """The study's specification with another k. Contrasts that name clusters do not carry over."""
-    call = _recounted(term.call, count)
+    call, same = _recounted(term.call, count), [own.factor for own in study.design.clusters if own.call == term.call]
     factor = str(call) if Call.read(term.factor) == term.call else f"C({call})"
-    terms = [tuple(factor if code == term.factor else code for code in codes) for codes in study.design.terms]
+    terms = [tuple(factor if code in same else code for code in codes) for codes in study.design.terms]
     return study.build(terms, study.names)

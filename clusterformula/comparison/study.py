@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from clusterformula.arrays import Floats
+from clusterformula.arrays import Floats, Ints
 from clusterformula.columns import as_frame
-from clusterformula.comparison.formulas import refuse_clustered_response, right_side
+from clusterformula.comparison.formulas import formula_text, refuse_clustered_response, right_side
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Built, Design, Terms
 from clusterformula.formula.engines import engine_named
@@ -55,6 +55,8 @@ class Study:
         self._partitions = {str(term.call): term.partition for term in self.design.clusters}
         self.fitted.values(self.design.blocks)
         self.check(self.design)
+        # statsmodels would count rows without weight among the observations.
+        self._keep(np.flatnonzero(self.estimator.response.weights > 0))
 
     def build(self, terms: Terms, names: Mapping[str, Any]) -> Specification:
         """The design for `terms` on `rows`, or on those of them that it can use.
@@ -68,12 +70,14 @@ class Study:
             built = self.design.engine.build(f"_rows_ ~ {right_side(terms)}", self.frame, {**names, "_rows_": marker})
         design = self.design.engine.read(built.spec)
         self._partitions.update({str(term.call): term.partition for term in design.clusters})
-        return Specification(f"{' + '.join(self.response)} ~ {right_side(terms)}", design, built)
+        return Specification(formula_text(self.response, terms), design, built)
 
     def keep_rows_of(self, specification: Specification) -> None:
         """Drop the rows that `specification` cannot use."""
-        if len(specification.built.predictors) < len(self.rows):
-            kept = np.flatnonzero(np.isin(self.rows, specification.built.predictors.index))
+        self._keep(np.flatnonzero(np.isin(self.rows, specification.built.predictors.index)))
+
+    def _keep(self, kept: Ints) -> None:
+        if len(kept) < len(self.rows):
             self.rows, self.estimator = self.rows[kept], self.estimator.take(kept)
 
     def check(self, design: Design) -> None:

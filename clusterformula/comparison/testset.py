@@ -1,16 +1,16 @@
 """Scoring fitted specifications on a separate data frame."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clusterformula.arrays import Floats
+from clusterformula.arrays import Floats, Ints
 from clusterformula.columns import as_frame
-from clusterformula.comparison.folds import Fold
+from clusterformula.comparison.folds import Fold, group_labels
 from clusterformula.comparison.scores import Scores, score
-from clusterformula.comparison.study import Study
+from clusterformula.comparison.study import Specification, Study
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
 from clusterformula.model.algebra import Span
@@ -18,25 +18,60 @@ from clusterformula.model.internals import Response
 
 
 def score_test_set(
-    study: Study, test: Any, designs: Sequence[Design], fits: Sequence[Any], spans: Sequence[Span], groups: Any
+    study: Study,
+    test: Any,
+    specifications: Mapping[str, Specification],
+    fits: Mapping[str, Any],
+    spans: Mapping[str, Span],
+    groups: Any,
 ) -> tuple[Scores, list[str]]:
     test = as_frame(test)
     if not isinstance(test, pd.DataFrame) or test.empty:
         raise ClusterFormulaError("test= needs a data frame with rows, holding the response and the predictors.")
     response, notes = _test_response(study, test)
     predictions = [
-        study.estimator.predict(design.matrix(test), np.asarray(fit.params), response.offset, span)
-        for design, fit, span in zip(designs, fits, spans, strict=True)
+        study.estimator.predict(
+            _test_matrix(own.design, own.formula, test), np.asarray(fits[name].params), response.offset, spans[name]
+        )
+        for name, own in specifications.items()
     ]
     # The fits are fixed and never saw these rows, so there is no overlap of training sets to allow for.
     fold = Fold(np.zeros(0, dtype=np.intp), np.arange(len(test)))
-    codes = pd.factorize(test[groups], use_na_sentinel=False)[0] if isinstance(groups, str) and groups in test else None
-    return score(study.estimator, response, [fold], [np.array(predictions)], codes), notes
+    return score(study.estimator, response, [fold], [np.array(predictions)], _test_groups(study, test, groups)), notes
+
+
+def _test_matrix(design: Design, source: str, test: pd.DataFrame) -> Floats:
+    try:
+        return design.matrix(test)
+    except ClusterFormulaError as error:
+        hint = " A spline that must reach them needs lower_bound= and upper_bound=, or use cr()." * ("bs(" in source)
+        raise ClusterFormulaError(f"{source} cannot be applied to the test rows.{hint} {error}") from error
+
+
+def _test_groups(study: Study, test: pd.DataFrame, groups: Any) -> Ints | None:
+    """The test rows' groups, from the column that splits the training rows as their groups do."""
+    labels = group_labels(study, groups)[0]
+    if labels is None:
+        return None
+    for name in [groups] if isinstance(groups, str) else study.frame.columns:
+        if name in test and np.array_equal(
+            pd.factorize(study.frame[name].iloc[study.rows])[0], pd.factorize(labels)[0]
+        ):
+            return pd.factorize(test[name], use_na_sentinel=False)[0]
+    raise ClusterFormulaError(
+        "The rows are grouped, so the test rows need their groups too, or the intervals would be too narrow. "
+        "Store the groups as a column of both data frames."
+    )
 
 
 def _test_response(study: Study, test: pd.DataFrame) -> tuple[Response, list[str]]:
     left_side = study.build([(code,) for code in study.response], study.caller_names)
-    observed, weights, offset, notes = left_side.design.matrix(test), np.ones(len(test)), np.zeros(len(test)), []
+    observed, weights, offset, notes = (
+        _test_matrix(left_side.design, " + ".join(study.response), test),
+        np.ones(len(test)),
+        np.zeros(len(test)),
+        [],
+    )
     if len(observed) == 2:  # Successes and failures.
         weights = observed.sum(axis=0)
         observed = observed / np.where(weights > 0, weights, np.nan)

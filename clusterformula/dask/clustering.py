@@ -109,7 +109,7 @@ def learn_partitions(
             if not sketches[key].recipe.is_fixed and (
                 passes == 1 or saving > _WORTH_ANOTHER_PASS * profile.within_ss.sum()
             ):
-                centers = centers[level_order(centers)]
+                centers = centers[level_order(centers, sketches[key].rows.values)]
                 line = centers[:, np.isfinite(rule.scales).argmax()]
                 rules[key] = Rule(centers, rule.scales, None if rule.breaks is None else midpoints(line[:-1], line[1:]))
     return partitions

@@ -15,6 +15,7 @@ from clusterformula.comparison.compare import Request
 from clusterformula.comparison.formulas import (
     derived_terms,
     extra_terms,
+    formula_text,
     redundant_pruned,
     refuse_clustered_response,
     right_side,
@@ -48,7 +49,8 @@ def compare_on_dask(model: Any, data: Any, names: Mapping[str, Any], request: Re
         or not (request.cv is None or (is_integer(request.cv) and request.cv >= 2))
     ):
         raise ClusterFormulaError(
-            "On Dask, one row in cv is held out once, without groups, repeats or splitters. For your own split, pass test=."
+            "On Dask, one row in cv is held out once, without groups, repeats or splitters. For your own split, "
+            "pass test=."
         )
     formula, source, own_cov_type, known = _origin(model, data, {**PACKAGE_NAMES, **names})
     cov_type = checked_cov_type(request.cov_type or ("HC3" if own_cov_type == "nonrobust" else own_cov_type))
@@ -56,7 +58,7 @@ def compare_on_dask(model: Any, data: Any, names: Mapping[str, Any], request: Re
     survey, columns = Survey.of(table, expressions, known), list(table.empty.columns)
     response, terms = _specifications(survey, formula, request.also)
     problem, totals, geometry = _fit_all(table, survey, response, terms)
-    formulas = {name: f"{' + '.join(response)} ~ {right_side(own)}" for name, own in terms.items()}
+    formulas = {name: formula_text(response, own) for name, own in terms.items()}
     formulas.update({"cluster": formula, **request.also})
     fits = solve(problem, totals, formulas, columns)
     if not geometry.is_nested("cluster", "combined"):

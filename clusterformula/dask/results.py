@@ -137,6 +137,10 @@ class DaskResults(Fitted):
         return self._covariance
 
     @property
+    def is_robust(self) -> bool:
+        return self.cov_type != "nonrobust"
+
+    @property
     def inference_df(self) -> float:
         return self.df_resid if self.cov_type == "nonrobust" else np.inf
 

@@ -193,7 +193,10 @@ def _plain_codes(expressions: Expressions, calls: list[Call]) -> list[str]:
 
 def _require_row_by_row(expressions: Expressions, calls: list[Call], block: pd.DataFrame) -> None:
     """An expression such as x - x.mean() would silently use each block's own mean. A few rows alone expose it."""
-    some = slice(len(block) // 2, len(block) // 2 + 8)
+    # Missing values expose fillna(x.mean()), and extreme ones a clip at a quantile.
+    telling = [int(column.isna().to_numpy().argmax()) for _, column in block.items()]
+    telling += [int(column.fillna(0).to_numpy().argmax()) for _, column in block.select_dtypes("number").items()]
+    some = np.unique([*range(len(block) // 2, min(len(block) // 2 + 8, len(block))), *telling])
     arguments = [code for call in calls for code in call.arguments if not code.startswith("*")]
     for code in _plain_codes(expressions, calls) + arguments:
         if code not in block:
@@ -226,13 +229,16 @@ def _examples(expressions: Expressions, calls: list[Call], block: pd.DataFrame) 
         for column in expressions.read_cluster(call, block)[0].values:
             rows += [] if np.isnan(column).all() else [np.array([np.nanargmin(column), np.nanargmax(column)])]
     examples = block.iloc[np.unique(np.concatenate(rows))].reset_index(drop=True)
-    # patsy takes pandas' NA for a level of its own.
-    texts = {
-        name: column.astype(object).where(column.notna(), None)
-        for name, column in examples.items()
-        if pd.api.types.is_string_dtype(column.dtype)
-    }
-    return pd.DataFrame({**dict(examples.items()), **texts})
+    return pd.DataFrame({name: _plain(column) for name, column in examples.items()})
+
+
+def _plain(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """patsy refuses nullable types, or takes their NA for a level."""
+    if isinstance(column.dtype, np.dtype | pd.CategoricalDtype) or column.dtype.kind in "Mm":
+        return column
+    if column.dtype.kind in "iuf":
+        return column.astype(float if column.hasnans or column.dtype.kind == "f" else int)
+    return column.astype(object).where(column.notna(), None)
 
 
 def _is_categorical(value: Any) -> bool:

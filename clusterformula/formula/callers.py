@@ -22,6 +22,11 @@ def running(module: str, function: str) -> Mapping[str, Any] | None:
     return None
 
 
+def is_predicting() -> bool:
+    """Whether statsmodels is building a design for prediction, where a row with missing values keeps its place."""
+    return any(running("statsmodels", function) is not None for function in ("predict", "get_prediction"))
+
+
 def caller_names() -> dict[str, Any]:
     """The names visible to whoever called the function that calls this."""
     frame = sys._getframe(2)

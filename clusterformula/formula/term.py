@@ -38,7 +38,15 @@ class ClusterTerm:
         return read_arguments(self.call, arguments)
 
     def label(self, *arguments: Any) -> Ints:
-        return self.partition.label(self.read(arguments))
+        return self.label_columns(self.read(arguments))
+
+    def label_columns(self, columns: Columns) -> Ints:
+        if columns.incomplete is not None and not self.is_whole_factor:
+            raise ClusterFormulaError(
+                f"{', '.join(columns.names)} has missing values, which {self.factor} would treat as a cluster. "
+                f"Drop those rows, or write the term as C({self.call})."
+            )
+        return self.partition.label(columns)
 
     def require_rows(self, labels: Ints, expected: Ints | None = None, cause: str | None = None) -> None:
         """Refuse a fit in which a cluster has no rows: it would silently get another cluster's mean."""

@@ -38,6 +38,11 @@ class Fitted(ABC):
 
     @property
     @abstractmethod
+    def is_robust(self) -> bool:
+        """Whether the covariance is estimated from each row's own residual."""
+
+    @property
+    @abstractmethod
     def inference_df(self) -> float:
         """Degrees of freedom for t; infinite where the fit uses the normal distribution."""
 
@@ -66,7 +71,8 @@ class Fitted(ABC):
             if shared := own & variables(self.design, clusters.get(code, code), self.data_columns):
                 raise ClusterFormulaError(
                     f"Adjusted means are not defined here: {', '.join(sorted(shared))} decides the cluster and also "
-                    f"enters the model in {code}, so a row cannot change cluster with all else fixed. Use adjusted=False."
+                    f"enters the model in {code}, so a row cannot change cluster with all else fixed. "
+                    "Use adjusted=False."
                 )
 
 
@@ -119,6 +125,8 @@ def require_estimable(term: ClusterTerm, span: Span, gradients: Floats) -> None:
     levels = np.flatnonzero(~span.determines(gradients.T))
     if len(levels):
         raise ClusterFormulaError(
-            f"The adjusted mean of cluster {', '.join(map(str, levels))} of {term.call} cannot be estimated: the cluster "
-            "never meets some level of a covariate, or coincides with one. Merge sparse levels, lower k, or use adjusted=False."
+            f"The adjusted mean of cluster {', '.join(map(str, levels))} of {term.call} cannot be estimated: "
+            "the cluster "
+            "never meets some level of a covariate, or coincides with one. Merge sparse levels, lower k, "
+            "or use adjusted=False."
         )

@@ -7,7 +7,7 @@ import numpy as np
 import statsmodels.formula
 from statsmodels.genmod.families import links
 
-from clusterformula.arrays import Floats
+from clusterformula.arrays import Bools, Floats
 from clusterformula.errors import ClusterFormulaError
 
 # statsmodels 0.15 added a choice of engine, and renamed the stored design.
@@ -68,3 +68,24 @@ def response_of(model: Any) -> Response:
 def _per_row(model: Any, attribute: str, default: float) -> Floats:
     value = getattr(model, attribute, None)
     return np.full(len(model.endog), default if value is None else np.asarray(value), dtype=float)
+
+
+def has_converged(result: Any, or_separated: bool = False) -> bool:
+    """Where a cluster's responses are all 0 or all 1, coefficients run off although the likelihood has settled."""
+    if getattr(result, "mle_retvals", {}).get("converged", getattr(result, "converged", True)):
+        return True
+    return or_separated and bool(np.abs(result.model.score(np.asarray(result.params))).max() < 1e-4)
+
+
+def log_likelihood_bic(result: Any) -> float:
+    """A GLM's own `bic` may be based on the deviance."""
+    return float(result.bic_llf if type(result.model).__name__ == "GLM" else result.bic)
+
+
+def on_boundary(link: Any, means: Floats) -> Bools:
+    """Observed means that the link reaches only at infinity, where the delta method means nothing."""
+    is_probability = isinstance(link, links.Logit)
+    at_an_end: Bools = ((means == 0) & (is_probability or isinstance(link, links.Log))) | (
+        (means == 1) & is_probability
+    )
+    return at_an_end

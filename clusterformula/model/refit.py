@@ -123,43 +123,55 @@ class Estimator:
 
     def fit(self, built: Built, formula: str, data: pd.DataFrame) -> Any:
         """A statsmodels result for another design on this estimator's rows."""
-        options = {**self.per_row, **({"family": copy.copy(self.family)} if self.kind is GLM else {})}
-        return _model(self.kind, self.endog, built, formula, data, options).fit(
-            **{key: value for key, value in self.fit_options.items() if value != {}}
-        )
+        arguments = {**self.per_row, **({"family": copy.copy(self.family)} if self.kind is GLM else {})}
+        model = _model(self.kind, self.endog, built, formula, data, arguments)
+        if self.family is None:
+            return self._fitted(model, self.fit_options)
+        # statsmodels' own start can overflow on a column in large units.
+        start = self._coefficients(model.exog.T, np.arange(len(model.exog)))[0]
+        try:
+            return self._fitted(model, {**self.fit_options, "start_params": start})
+        except np.linalg.LinAlgError as error:
+            raise ClusterFormulaError(
+                f"{self.name} cannot fit {formula}: its columns are collinear, or separate the response. "
+                "Remove the redundant term, or start from the equivalent smf.glm fit."
+            ) from error
 
     def with_covariance(self, result: Any, cov_type: str) -> Any:
         """`result` again, with another kind of covariance."""
         if cov_type == self.cov_type:
             return result
-        return result.model.fit(
-            **{key: value for key, value in self.fit_options.items() if not key.startswith("cov_")}, cov_type=cov_type
-        )
+        start = {} if self.family is None else {"start_params": np.asarray(result.params)}
+        return self._fitted(result.model, {**self.fit_options, **start, "cov_type": cov_type, "cov_kwds": {}})
+
+    @staticmethod
+    def _fitted(model: Any, options: dict[str, Any]) -> Any:
+        # Discrete models hand even empty covariance keywords on to their optimiser, which complains.
+        return model.fit(**{key: value for key, value in options.items() if key != "cov_kwds" or value})
 
     def predict_held_out(self, columns: Floats, train: Ints, test: Ints) -> Floats:
         """Fit on `train` and predict `test`: NaN where training does not determine the prediction."""
+        coefficients, span = self._coefficients(columns, train)
+        return self.predict(columns.take(test, axis=1), coefficients, self.response.offset[test], span)
+
+    def _coefficients(self, columns: Floats, train: Ints) -> tuple[Floats, Span]:
         values, weights, _, offset, _ = self.response
         table = np.concatenate([columns.take(train, axis=1), values[None, train]])
         factor = triangle(table, weights[train] if self.kind is not OLS else None)
         span = Span.of(factor[:, :-1])
         if self.family is None:
-            coefficients = span.solve(factor[:, -1])
-        else:
-            # An orthonormal basis of the columns has full rank, which the columns themselves may lack.
-            train = train[used := weights[train] > 0]
-            basis = table[:-1, used].T @ span.coefficients
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Separation in a fold shows, rightly, as a large loss.
-                model = GLM(
-                    values[train],
-                    basis,
-                    self.family,
-                    offset[train],
-                    var_weights=weights[train],
-                    hasconst=True,
-                )
-                coefficients = span.coefficients @ model.fit(wls_method="qr").params
-        return self.predict(columns.take(test, axis=1), coefficients, offset[test], span)
+            return span.solve(factor[:, -1]), span
+        # An orthonormal basis of the columns has full rank and a good condition, which they may lack.
+        basis = table[:-1].T @ span.coefficients
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Separation in a fold shows, rightly, as a large loss.
+            model = GLM(values[train], basis, self.family, offset[train], var_weights=weights[train], hasconst=True)
+            return span.coefficients @ model.fit(wls_method="qr").params, span
+
+    def allows(self, means: Floats) -> bool:
+        """Whether the family has such means. Some links can give others."""
+        highest = 1 if isinstance(self.family, families.Binomial) else np.inf
+        return isinstance(self.family, families.Gaussian) or bool(((means >= 0) & (means <= highest)).all())
 
     def predict(self, columns: Floats, coefficients: Floats, offset: Floats, span: Span) -> Floats:
         with np.errstate(all="ignore"):

@@ -17,7 +17,7 @@ from clusterformula.formula.engines import engine_of
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.model.algebra import Span, triangle
 from clusterformula.model.fitted import Averages, Fitted, require_estimable
-from clusterformula.model.internals import Response, response_of, row_weights, spec_of
+from clusterformula.model.internals import Response, on_boundary, response_of, row_weights, spec_of
 
 
 def has_clusters(fit: Any) -> bool:
@@ -32,7 +32,8 @@ def read_design(fit: Any) -> Design:
     spec = _spec(fit)
     if spec is None and not isinstance(fit, Fitted):
         raise ClusterFormulaError(
-            f"Expected a model fitted from a formula, such as smf.ols('y ~ C(kcluster(x))', data).fit(), not {type(fit).__name__}."
+            "Expected a model fitted from a formula, such as smf.ols('y ~ C(kcluster(x))', data).fit(), "
+            f"not {type(fit).__name__}."
         )
     if not has_clusters(fit):
         raise no_clusters_error()
@@ -96,6 +97,10 @@ class LocalFit(Fitted):
         ):
             raise ClusterFormulaError("This fit has no covariance matrix, as after fit_regularized. Use .fit().")
         return np.asarray(self.result.cov_params())[:width, :width]
+
+    @property
+    def is_robust(self) -> bool:
+        return getattr(self.result, "cov_type", "nonrobust") not in ("nonrobust", "fixed scale")
 
     @property
     def inference_df(self) -> float:
@@ -166,7 +171,9 @@ class LocalFit(Fitted):
             )
             gradients = by_cluster @ exog
         counts = totals_by(labels, response.counts * (response.weights > 0), k)
-        return Averages(counts, totals_by(labels, response.weights * response.values, k) / totals, means, gradients)
+        observed = totals_by(labels, response.weights * response.values, k) / totals
+        gradients[on_boundary(response.link, observed)] = np.nan
+        return Averages(counts, observed, means, gradients)
 
     def _adjusted(self, term: ClusterTerm, labels: Ints, coefficients: Floats, linear: Floats) -> tuple[Floats, Floats]:
         self.require_adjustable(term)

@@ -119,8 +119,10 @@ def _announce_stored_rows(spec: Any) -> None:
     for term in engine_of(spec).read(spec).clusters:
         if term.partition.rule.rows is not None:
             warnings.warn(
-                f"Despite remove_data, the saved model holds the {term.partition.rule.rows.shape[1]} distinct training rows "
-                f"of {', '.join(term.partition.columns)}: {term.call} assigns new rows by them. kcluster stores no rows.",
+                f"Despite remove_data, the saved model holds the {term.partition.rule.rows.shape[1]} distinct "
+                "training rows "
+                f"of {', '.join(term.partition.columns)}: {term.call} assigns new rows by them. "
+                "kcluster stores no rows.",
                 stacklevel=2,
             )
 

@@ -38,3 +38,14 @@ def literal(text: Any) -> str:
 def legend_above(ax: Any) -> None:
     """Outside the data, which also saves matplotlib a slow search for an empty corner."""
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small", columnspacing=1.2)
+
+
+def split_off(ax: Any, kept: float) -> Any:
+    """New axes in the right-hand part of the space of `ax`, which keeps the share `kept`."""
+    if ax.get_subplotspec() is None:
+        left, right = ax.get_position().splitx(kept)
+        ax.set_position(left.shrunk(0.95, 1))
+        return ax.figure.add_axes(right)
+    halves = ax.get_subplotspec().subgridspec(1, 2, width_ratios=[kept, 1 - kept])
+    ax.set_subplotspec(halves[0])
+    return ax.figure.add_subplot(halves[1])

@@ -10,7 +10,7 @@ from clusterformula.clustering.partition import Partition
 from clusterformula.markup import number
 from clusterformula.model.fitted import TermChoice
 from clusterformula.model.results import LocalFit
-from clusterformula.plots.canvas import BLUE, GREY, RED, axes, legend_above, literal
+from clusterformula.plots.canvas import BLUE, GREY, RED, axes, legend_above, literal, split_off
 from clusterformula.reporting.means import cluster_means
 
 _MOST_POINTS = 5000
@@ -156,9 +156,7 @@ def _profiles(ax: Any, scene: _Scene) -> None:
     ax.set_yticks(levels, [f"cluster {level} (n={number(size)})" for level, size in means["n"].items()])
     ax.set(xlabel=f"fitted mean of {scene.response_name}\nwith 95% interval", ylim=(part.k - 0.5, -0.5))
     # The profile takes the right-hand part of the space that `ax` had.
-    halves = ax.get_subplotspec().subgridspec(1, 2, width_ratios=[3, min(len(part.fields), 7)])
-    ax.set_subplotspec(halves[0])
-    profile = ax.figure.add_subplot(halves[1])
+    profile = split_off(ax, 3 / (3 + min(len(part.fields), 7)))
     ax.locator_params(axis="x", nbins=4)
     spread = scene.columns.std(axis=1)
     standard = (part.rule.centers - scene.columns.mean(axis=1)) / np.where(spread > 0, spread, 1.0)

@@ -10,7 +10,8 @@ from statsmodels.stats.multitest import multipletests, multitest_alias
 from clusterformula.arrays import Floats
 from clusterformula.clustering.wording import as_counts
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.model.fitted import Fitted, TermChoice
+from clusterformula.formula.term import ClusterTerm
+from clusterformula.model.fitted import Averages, Fitted, TermChoice
 from clusterformula.model.results import read_fit
 
 
@@ -36,7 +37,8 @@ def cluster_means(fit: Any, adjusted: bool = False, alpha: float = 0.05, *, term
     DataFrame
         By cluster: ``n``; ``center``, ``lower`` and ``upper`` (the training range) for one column, or
         ``center_<name>`` for several; ``observed``, ``mean``, ``se``, ``ci_low`` and ``ci_high``.
-        Means are on the response scale, and use the model's weights.
+        Means are on the response scale, and use the model's weights. The error is NaN for a one-row
+        cluster under robust errors, and where a cluster's counts are all 0 or its outcomes all alike.
 
     Examples
     --------
@@ -50,7 +52,7 @@ def cluster_means(fit: Any, adjusted: bool = False, alpha: float = 0.05, *, term
     """
     fitted = read_fit(fit)
     chosen = fitted.term(term)
-    counts, observed, means, gradients = fitted.averages(chosen, adjusted)
+    counts, observed, means, gradients = _averages(fitted, chosen, adjusted)
     table = chosen.partition.geometry()
     table.insert(0, "n", as_counts(counts))
     estimates = {"observed": observed, "mean": means, **_uncertainty(fitted, means, gradients, alpha)}
@@ -82,7 +84,7 @@ def cluster_contrasts(
             f"adjust must be None or a method such as 'holm', 'bonferroni' or 'fdr_bh', not {adjust!r}."
         )
     fitted = read_fit(fit)
-    averages = fitted.averages(fitted.term(term), adjusted)
+    averages = _averages(fitted, fitted.term(term), adjusted)
     first, second = np.triu_indices(len(averages.means), 1)
     difference = averages.means[second] - averages.means[first]
     errors = _uncertainty(fitted, difference, averages.gradients[second] - averages.gradients[first], alpha)
@@ -93,6 +95,14 @@ def cluster_contrasts(
     if method != "none" and testable.any():
         p_values[testable] = _adjusted(p_values[testable], method)
     return pd.DataFrame({"first": first, "second": second, "difference": difference, **errors, "p_value": p_values})
+
+
+def _averages(fitted: Fitted, term: ClusterTerm, adjusted: bool) -> Averages:
+    averages = fitted.averages(term, adjusted)
+    if fitted.is_robust:
+        # A cluster's only row is fitted exactly, so its residual shows nothing of its variance.
+        averages.gradients[averages.counts == 1] = np.nan
+    return averages
 
 
 def _adjusted(p_values: Floats, method: str) -> Any:

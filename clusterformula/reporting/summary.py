@@ -13,7 +13,7 @@ from clusterformula.markup import WIDTH, html_paragraph, latex_text
 
 
 class ReadableSummary:
-    """Prints as statsmodels' summary does, and has its ``tables``, ``as_text``, ``as_html``, ``as_latex`` and ``as_csv``."""
+    """Prints as the model's own summary does, and has its ``tables`` and its ``as_...`` methods."""
 
     def __init__(self, summary: Any, notes: list[str]) -> None:
         self._summary, self.notes = summary, notes

@@ -136,7 +136,6 @@ def other_calls():
     heading("call", *(f"{rows:,} rows" for rows in sizes))
     for name, runs in results.items():
         row(name, *runs)
-    code = "import time, statsmodels.formula.api; t = time.perf_counter(); import clusterformula; print(time.perf_counter() - t)"
-    print(
-        f"\nImport, after statsmodels.formula.api: {min(float(subprocess.check_output([sys.executable, '-c', code])) for _ in range(3)):.3f} s"
-    )
+    code = "import time, statsmodels.formula.api; t = time.time(); import clusterformula; print(time.time() - t)"
+    seconds = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
+    print(f"\nImport, after statsmodels.formula.api: {seconds:.3f} s")

@@ -146,3 +146,31 @@ def test_auto_is_steady_on_smooth_columns(kind):
     assert {cf.kmeans(table(kind, rows, columns), "auto").k for rows in (100, 1000, 20_000) for columns in (1, 3)} == {
         3
     }
+
+
+def test_weights_that_sum_to_one_scale_like_any_others():
+    frame = table("smooth", 20, 2)
+    assert cf.kmeans(frame, 1, weights=np.full(20, 1 / 20)).within_ss.sum() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("rows", [1000, 700_000])
+def test_weights_equal_repeats_beside_a_sentinel(rows):
+    values, weights = table("smooth", rows, 2).to_numpy().copy(), np.arange(rows) % 7 + 1
+    values[0] = 1e9 if rows == 1000 else 300
+    assert cf.kmeans(values, 6, weights=weights) == cf.kmeans(values.repeat(weights, axis=0), 6)
+
+
+@pytest.mark.parametrize("learn", [cf.kmeans, cf.hierarchical])
+@pytest.mark.parametrize("sentinel", [-1e15, 1e30, 1e200, np.finfo(float).max])
+@pytest.mark.parametrize("scale", [True, False])
+def test_levels_ascend_beside_a_sentinel(learn, sentinel, scale):
+    truth = np.arange(90) % 3
+    x = np.c_[truth, np.array([20, 0, 10])[truth]] + np.random.default_rng(0).normal(size=(90, 2)) / 9
+    x = np.vstack([x, [sentinel, 1000]])
+    part = learn(x, 4, scale=scale)
+    assert_array_equal(part.assign(x)[:90], truth + (sentinel < 0))
+
+
+def test_centres_with_a_misplaced_name_are_refused():
+    with pytest.raises(cf.ClusterFormulaError, match="Use those names"):
+        cf.kmeans(table("smooth", 9, 2), centers=pd.DataFrame({"x1": [0, 1], "X0": [0, 1]}))

@@ -91,3 +91,8 @@ def test_a_value_on_a_break_goes_to_the_lower_level():
     part = cf.kmeans([0, 2, 10, 12], 2)
     assert_allclose(part.breaks, [6])
     assert_array_equal(part.assign([6, 6.000001]), [0, 1])
+
+
+def test_decimal_ties_go_to_the_lower_level_too():
+    for low, step in np.ndindex(20, 10):
+        assert cf.kmeans([low / 10, (low + 2 * step + 2) / 10], 2).assign([(low + step + 1) / 10])[0] == 0

@@ -178,3 +178,18 @@ def test_select_k_keeps_the_model_and_skips_impossible_k(data):
 
 def test_select_k_works_where_the_default_k_would_not(data):
     assert cf.select_k("y ~ kcluster(truth == 1)", data).k == 2
+
+
+def test_test_rows_keep_their_groups(data):
+    train, test = data[data.site < 9], data[data.site >= 9]
+    clustered = smf.ols("y ~ kcluster(x)", train).fit(cov_type="cluster", cov_kwds={"groups": train.site})
+    expected = cf.compare("y ~ kcluster(x)", train, test=test, groups="site").differences
+    assert_allclose(cf.compare(clustered, test=test, cv=GroupKFold(3)).differences, expected)
+    assert not np.allclose(cf.compare("y ~ kcluster(x)", train, test=test).differences, expected)
+    with pytest.raises(cf.ClusterFormulaError, match="need their groups"):
+        cf.compare(clustered, test=test.drop(columns="site"))
+
+
+def test_select_k_changes_every_spelling_of_the_term(data):
+    chosen = cf.select_k("y ~ kcluster(wt) + C(kcluster(wt), Sum):z", data, k=[5], cv=3)
+    assert chosen.table["cv_rmse"][5] == pytest.approx(cf.compare(chosen.fit, cv=3).table["cv_rmse"]["cluster"])

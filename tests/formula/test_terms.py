@@ -56,7 +56,7 @@ def test_any_contrast_with_either_c(data, new, contrast, packaged):
 
 
 @pytest.mark.parametrize(
-    "column", ["g", "site", "g.astype('category')", "site.to_numpy()", "z > 0", "gaps", "np.round(z)"]
+    "column", ["g", "site", "g.astype('category')", "site.to_numpy()", "z > 0", "gaps", "np.round(z)", "C(g, Sum)"]
 )
 def test_packaged_c_on_ordinary_columns(data, column):
     data = data.assign(gaps=data.g.where(data.site > 0))
@@ -191,3 +191,16 @@ def test_incremental_builds_equal_one_build(data):
     designs = patsy.incr_dbuilders("y ~ C(kcluster(x, center(w)))", lambda: iter(chunks))
     whole = patsy.dmatrix("C(kcluster(x, center(w)))", pd.concat(chunks))
     assert_array_equal(np.vstack([patsy.build_design_matrices(designs, chunk)[1] for chunk in chunks]), whole)
+
+
+def test_a_missing_value_is_never_compared_with_a_level(data):
+    with pytest.raises(Exception, match="x has missing values"):
+        smf.ols("y ~ I(kcluster(x) == 2)", data.assign(x=data.x.where(data.site > 0)))
+
+
+def test_outside_prediction_patsy_handles_missing_rows_as_usual(data):
+    data.loc[0, "x"] = np.nan
+    designs = [matrix.design_info for matrix in patsy.dmatrices("y ~ kcluster(x)", data)]
+    assert len(patsy.build_design_matrices(designs, data)[1]) == 149
+    with pytest.raises(patsy.PatsyError, match="missing values"):
+        patsy.build_design_matrices(designs[1:], data, NA_action="raise")

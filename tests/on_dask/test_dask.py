@@ -96,6 +96,7 @@ def test_formulas_on_the_local_scheduler(rows, formula, tmp_path):
         ("kcluster(x) + bs(wt, df=4)", r"bs\(\) cannot be learned"),
         ("hcluster(x)", r"hcluster\(\) cannot be learned"),
         ("kcluster(x - x.mean())", "depends on other rows"),
+        ("kcluster(x) + z.fillna(z.mean())", "depends on other rows"),
         ("kcluster(x) + pd.qcut(wt, 2)", "depends on other rows"),
         ("kcluster(x) + gappy", "cluster 0 .*no rows to fit"),
         ("kcluster(g)", "not numeric"),
@@ -193,3 +194,10 @@ def test_a_worker_restarted_mid_fit_changes_nothing(workers, rows, tmp_path):
         ols("y ~ kcluster(x, w) + g", frame, "HC1"), smf.ols("y ~ kcluster(x, w) + g", rows).fit(cov_type="HC1")
     )
     assert len(list(tmp_path.iterdir())) > 3
+    workers.wait_for_workers(2, timeout=60)
+
+
+def test_nullable_covariates(rows):
+    rows = rows.assign(site=rows.site % 3, high=rows.wt > 2)
+    fit = ols("y ~ kcluster(x) + C(site) + high + z + g", blocks(rows.convert_dtypes()))
+    assert_same_fit(fit, smf.ols("y ~ kcluster(x) + C(site) + high + z + g", rows).fit())

@@ -107,3 +107,12 @@ def test_stability_tells_groups_from_slices(data, term):
     assert table["jaccard"].mean() < 0.8
     assert not table["separated"].any()
     pd.testing.assert_frame_equal(table, cf.stability(sliced, resamples=20))
+
+
+def test_degenerate_clusters_claim_no_certainty(data):
+    lonely = smf.ols("y ~ kcluster(x, k=4)", data.assign(x=data.x.where(data.index > 0, 999))).fit(cov_type="HC1")
+    assert cf.cluster_means(lonely)["se"].isna().tolist() == [False, False, False, True]
+    unanimous = smf.glm(
+        "yes ~ kcluster(x)", data.assign(yes=data.yes.where(data.truth > 0, 1)), family=sm.families.Binomial()
+    )
+    assert cf.cluster_contrasts(unanimous.fit())["p_value"].isna().tolist() == [True, True, False]

@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.distinct import WeightedRows
+from clusterformula.clustering.geometry import balanced_frame
 from clusterformula.clustering.hierarchy.adjacent import adjacent_merges
 from clusterformula.clustering.hierarchy.merges import Merges, blunted
 from clusterformula.clustering.hierarchy.ward import ward_merges
@@ -23,9 +24,8 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
     count = len(weights)
     if count == 1:
         return Merges(np.arange(0), np.arange(0), np.zeros(0))
-    points = (values.T - np.median(values, axis=1)) / scales
-    unit = np.abs(points).max()
-    points = np.ascontiguousarray(points / unit)
+    origin, units = balanced_frame(values, scales)
+    points = np.ascontiguousarray((values.T - origin) / units)
     counts_matter = linkage in ("ward", "average") and not (weights == 1).all()
     if len(values) == 1:
         merges = adjacent_merges(points[:, 0], weights, linkage)
@@ -34,7 +34,8 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
     elif count > MOST_PAIRWISE_ROWS:
         raise ClusterFormulaError(
             f"{linkage} linkage on {len(values)} columns compares all pairs of rows, which for {count:,} distinct "
-            f"rows needs {8 * count**2 / 1e9:,.0f} GB. The limit is {MOST_PAIRWISE_ROWS:,} distinct rows. Use kcluster, "
+            f"rows needs {8 * count**2 / 1e9:,.0f} GB. The limit is {MOST_PAIRWISE_ROWS:,} distinct rows. "
+            "Use kcluster, "
             f"or linkage='ward' on at most {_MOST_TREE_COLUMNS} columns, or round the columns."
         )
     elif not counts_matter:
@@ -43,7 +44,8 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
         merges = _by_scipy(points, np.repeat(np.arange(count), weights.astype(int)), linkage)
     else:
         merges = _by_weighted_chain(points, weights, linkage)
-    return merges._replace(heights=merges.heights * unit)
+    with np.errstate(over="ignore"):  # A height too large for a float is reported as infinite.
+        return merges._replace(heights=merges.heights * (units[0] / scales[0]))
 
 
 def _by_scipy(points: Floats, rows: Ints, linkage: str) -> Merges:

@@ -4,7 +4,7 @@ import numpy as np
 
 from clusterformula.arrays import Floats, blocks, is_uniform, run_totals, weighted_sum
 from clusterformula.clustering.distinct import WeightedRows
-from clusterformula.clustering.geometry import center_distances
+from clusterformula.clustering.geometry import center_distances, typical_row
 from clusterformula.clustering.nearest import nearest_center
 
 _WEIGHT_PER_ERROR = 2.0
@@ -34,8 +34,7 @@ class Sampler:
     @classmethod
     def around_middle(cls, rows: WeightedRows, scales: Floats) -> "Sampler":
         """For when no centres are known yet: favours the rows far from the middle of the table."""
-        probes = np.sort(rows.values[:, :: len(rows.weights) // 100 + 1], axis=1)
-        return cls(rows, probes[None, :, probes.shape[1] // 2], scales)
+        return cls(rows, typical_row(rows.values)[None], scales)
 
     def draw(self, size: int, rng: np.random.Generator) -> WeightedRows:
         """One row from each of `size` equal stretches of mass, reweighted to stand for its stretch.

@@ -29,7 +29,7 @@ def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | N
     """
     k, count, gain, is_sliding = len(centers), len(rows.weights), np.inf, False
     for passes in range(_MOST_PASSES + k):
-        order = level_order(centers)
+        order = level_order(centers, rows.values)
         centers = centers[order]
         previous = labels if labels is None or (order[1:] > order[:-1]).all() else np.argsort(order)[labels]
         labels, margins = nearest_center(rows.values, centers, scales)

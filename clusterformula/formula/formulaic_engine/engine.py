@@ -28,12 +28,12 @@ def parse(formula: str, frame: pd.DataFrame) -> tuple[list[str], Terms]:
 def build(formula: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> Built:
     response, predictors = formulaic.model_matrix(formula, frame, context=names)
     if luggage_of(predictors.model_spec) is None:
-        pack([predictors.model_spec], names, frame, is_model=True)
+        pack([predictors.model_spec], names, frame)
     return Built(response.__wrapped__, predictors.__wrapped__, predictors.model_spec)
 
 
 def read(spec: Any) -> Design:
-    luggage = luggage_of(spec) or Luggage({}, [], is_model=False)
+    luggage = luggage_of(spec) or Luggage({}, [])
     terms, contrasts = _terms(spec.terms), spec.factor_contrasts
 
     def evaluator(code: str) -> Evaluator:

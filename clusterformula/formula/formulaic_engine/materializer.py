@@ -14,6 +14,7 @@ from formulaic.materializers import PandasMaterializer
 from formulaic.utils.layered_mapping import LayeredMapping
 
 from clusterformula.arrays import Ints
+from clusterformula.formula.callers import is_predicting
 from clusterformula.formula.syntax import Call, names_in, rewrite_calls
 from clusterformula.formula.term import ClusterTerm
 
@@ -25,8 +26,6 @@ class Luggage:
     names: dict[str, Any]
     predictors: list[str]
     """The source of the factors that prediction evaluates."""
-    is_model: bool
-    """Whether the formula had a response. Later builds of its right side are then predictions."""
     terms: list[ClusterTerm] = field(default_factory=list)
 
     def applying(self, code: str) -> str:
@@ -61,7 +60,7 @@ class ClusterMaterializer(PandasMaterializer):
         built = super().get_model_matrix(spec, drop_rows, **spec_overrides)
         if not isinstance(built, ModelMatrix):
             return built._map(lambda matrix: self._with_index(matrix, in_place=False), as_type=type(built))
-        return self._with_index(built, in_place=self.params["luggage"].is_model)
+        return self._with_index(built, in_place=is_predicting())
 
     def _with_index(self, matrix: Any, in_place: bool) -> Any:
         table = matrix.__wrapped__
@@ -71,11 +70,11 @@ class ClusterMaterializer(PandasMaterializer):
         return ModelMatrix(table.set_axis(self._index[table.index]), spec=matrix.model_spec)
 
 
-def pack(specs: Sequence[ModelSpec], context: Mapping[str, Any], frame: pd.DataFrame, is_model: bool) -> Luggage:
+def pack(specs: Sequence[ModelSpec], context: Mapping[str, Any], frame: pd.DataFrame) -> Luggage:
     """Give `specs` this materializer, with the names from `context` that their factors use."""
     used = {name for spec in specs for factor in spec.factors for name in names_in(code_of(factor))}
     names = {name: context[name] for name in sorted(used) if name in context and name not in frame}
-    luggage = Luggage(names, sorted(map(code_of, specs[-1].factors)), is_model)
+    luggage = Luggage(names, sorted(map(code_of, specs[-1].factors)))
     for spec in specs:
         vars(spec).update(materializer=ClusterMaterializer.REGISTER_NAME, materializer_params={"luggage": luggage})
     return luggage

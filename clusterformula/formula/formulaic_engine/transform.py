@@ -36,10 +36,10 @@ def evaluate_term(
     term, read = lesson.finish()
 
     sides = list(specs._flatten())
-    luggage = luggage_of(sides[0]) or pack(sides, materializer.context, materializer.data, has_response)
+    luggage = luggage_of(sides[0]) or pack(sides, materializer.context, materializer.data)
     luggage.terms.append(term)
 
-    labels = term.partition.label(read)
+    labels = term.label_columns(read)
     if not term.is_whole_factor:
         return as_series(labels, term.partition.k)
     expected = None if has_response else np.unique(labels)

@@ -31,6 +31,7 @@ class FastC:
         self._sniffer = CategoricalSniffer(patsy.NAAction())
 
     def memorize_chunk(self, data: Any, contrast: Any = None, levels: Any = None) -> None:
+        data, contrast, levels = _unnested(data, contrast, levels)
         self._sniffer.sniff(patsy.builtins.C(_distinct(data)[1] if _is_column(data) else data, contrast, levels))
 
     def memorize_finish(self) -> None:
@@ -38,6 +39,7 @@ class FastC:
         del self._sniffer
 
     def transform(self, data: Any, contrast: Any = None, levels: Any = None) -> Any:
+        data, contrast, levels = _unnested(data, contrast, levels)
         if not _is_column(data):
             return patsy.builtins.C(data, contrast, levels)
 
@@ -47,6 +49,13 @@ class FastC:
             return pd.Series(codes, index=data.index) if isinstance(data, pd.Series) else codes
 
         return Codes(self._levels, compute, contrast, data)
+
+
+def _unnested(data: Any, contrast: Any, levels: Any) -> tuple[Any, Any, Any]:
+    """In C(C(x, ...), ...), the outer arguments override the inner."""
+    if not isinstance(data, Codes):
+        return data, contrast, levels
+    return data.values, data.contrast if contrast is None else contrast, data.categories if levels is None else levels
 
 
 def _is_column(data: Any) -> bool:

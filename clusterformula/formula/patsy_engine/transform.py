@@ -11,7 +11,7 @@ from patsy.contrasts import ContrastMatrix, Treatment, code_contrast_matrix
 
 from clusterformula.arrays import Ints
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.formula.callers import running
+from clusterformula.formula.callers import is_predicting, running
 from clusterformula.formula.patsy_engine.categorical import Codes, FastC
 from clusterformula.formula.syntax import Call, rewrite_calls
 from clusterformula.formula.term import ClusterTerm, Lesson
@@ -30,8 +30,6 @@ class PatsyTerm:
     term: ClusterTerm
     own_name: str
     argument_list: str
-    is_model = False
-    """Whether the design was built in one go, with a response. Later builds are then predictions."""
     unchecked: Ints | None = None
     """The clusters that must keep rows, until the first build has shown that they do."""
 
@@ -56,7 +54,7 @@ class PatsyTerm:
         # Chunks of an incremental build may each lack a cluster, so only a build in one go is checked.
         self._is_one_build = running("patsy.highlevel", "_do_highlevel_design") is not None
         has_response = building is not None and len(building["termlists"]) == 2 and bool(building["termlists"][0])
-        self.is_model = self._is_one_build and has_response
+        self._has_response = has_response
         source = _read_call(_RENAMED.sub(r"\1", str(self._call)))
         self._lesson = Lesson(self._name, source, factor, self._wrapper is not None, has_response)
 
@@ -75,7 +73,9 @@ class PatsyTerm:
         self.term, columns = self._lesson.finish()
         if self._is_one_build:
             self.unchecked = (
-                np.arange(self.term.partition.k) if self.is_model else np.unique(self.term.partition.label(columns))
+                np.arange(self.term.partition.k)
+                if self._has_response
+                else np.unique(self.term.partition.label(columns))
             )
         state, call, wrapper = self._state, self._call, self._wrapper
         self.argument_list = call.argument_list
@@ -89,7 +89,7 @@ class PatsyTerm:
             )
             if (packaged_c := wrapper.function.removesuffix(".transform")) in state["memorize_code"]:
                 state["memorize_code"][packaged_c] = "None"
-        del self._lesson, self._state, self._call, self._wrapper, self._is_one_build
+        del self._lesson, self._state, self._call, self._wrapper, self._is_one_build, self._has_response
 
     def transform(self, *columns: Any, **options: Any) -> "pd.Categorical[Any]":
         return pd.Categorical.from_codes(self.term.label(*columns), self.term.partition.levels)
@@ -103,9 +103,7 @@ class PatsyTerm:
 
         def compute() -> Ints:
             # -1 makes patsy drop the row. At prediction, k instead selects a row of NaN, which stays in place.
-            missing = k if self.is_model and self.unchecked is None and k > 1 else -1
-            if k == 1:
-                self.unchecked = None
+            missing = k if k > 1 and self.unchecked is None and is_predicting() else -1
             return np.append(np.argsort(levels), missing).take(self.term.label(*columns))
 
         return Codes(levels, compute, _WatchedContrast(contrast, self, levels))

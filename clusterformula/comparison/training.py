@@ -1,0 +1,100 @@
+"""What the fitted rows say about each specification: its fit, and the tests between nested ones."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clusterformula.arrays import Floats
+from clusterformula.comparison.nesting import (
+    Geometry,
+    Outcome,
+    checked_cov_type,
+    least_squares_test,
+    likelihood_ratio_test,
+    wald_test,
+)
+from clusterformula.comparison.report import LOG_LOSS, least_squares_row
+from clusterformula.comparison.study import Specification, Study
+from clusterformula.errors import ClusterFormulaError
+from clusterformula.model.internals import has_converged, log_likelihood_bic
+
+
+class Training:
+    """Every specification, fitted to a study's rows."""
+
+    def __init__(self, study: Study, specifications: Mapping[str, Specification], geometry: Geometry) -> None:
+        self._estimator, self._specifications, self._geometry = study.estimator, specifications, geometry
+        given = study.fitted.result
+        is_reusable = len(study.rows) == len(study.fitted.kept) and has_converged(given)
+        self.fits = {
+            name: given if name == "cluster" and is_reusable else study.fit(own) for name, own in specifications.items()
+        }
+        self._failed: list[str] = []
+        self.rows = {name: self._row(name) for name in self.fits}
+
+    def notes(self) -> list[str]:
+        return [
+            f"The {name} fit did not converge, or has means that its family does not allow, so its figures are "
+            "unreliable. Try another link, such as the log."
+            for name in self._failed
+        ]
+
+    def tests(self, asked: str | None) -> pd.DataFrame:
+        estimator = self._estimator
+        default = "HC3" if estimator.family is None and estimator.cov_type == "nonrobust" else estimator.cov_type
+        cov_type = checked_cov_type(asked or default, estimator.cov_type)
+        return self._geometry.tests(list(self.fits), lambda *pair: self._test(cov_type, *pair))
+
+    def _test(self, cov_type: str, restricted: str, full: str, constraints: Floats) -> Outcome:
+        estimator, fit = self._estimator, self.fits[full]
+        if estimator.family is None:
+            return least_squares_test(
+                fit,
+                cov_type,
+                constraints,
+                lambda: self._highest_leverage(full),
+                lambda: estimator.with_covariance(fit, cov_type),
+            )
+        # For these models statsmodels computes HC0, whichever HC is asked for.
+        name = (
+            "likelihood ratio"
+            if cov_type == "nonrobust"
+            else f"{'HC0' if cov_type.upper().startswith('HC') else cov_type} Wald chi-squared"
+        )
+        if {restricted, full} & set(self._failed):
+            return Outcome(name, note="one of the two fits failed")
+        if cov_type == "nonrobust":
+            return likelihood_ratio_test(
+                name, self.rows[restricted]["deviance"], self.rows[full]["deviance"], fit.scale, len(constraints)
+            )
+        return wald_test(name, estimator.with_covariance(fit, cov_type), constraints, is_f=False)
+
+    def _highest_leverage(self, name: str) -> float:
+        whitened = self._geometry.spans[name].coefficients.T @ self._specifications[name].columns
+        return float((np.square(whitened).sum(axis=0) * self._estimator.response.weights).max())
+
+    def _row(self, name: str) -> dict[str, Any]:
+        estimator, fit, formula = self._estimator, self.fits[name], self._specifications[name].formula
+        observed, weights, _, offset, link = estimator.response
+        rank = self._geometry.spans[name].rank
+        if estimator.family is None:
+            if fit.df_model + fit.model.k_constant < rank:
+                raise ClusterFormulaError(
+                    f"statsmodels cannot fit {formula} accurately: its columns differ too much in size or offset, "
+                    "and it drops one. Centre or rescale them, as in center(x)**2 or I(x / 1000)."
+                )
+            return least_squares_row(formula, fit, weights.sum())
+        everything = np.arange(len(observed))
+        null = estimator.predict_held_out(np.ones((1, len(observed))), everything, everything)
+        with np.errstate(all="ignore"):
+            predicted = link.inverse(fit.model.exog @ np.asarray(fit.params) + offset)
+            deviance, null_deviance = estimator.loss(observed, np.array([predicted, null])) @ weights
+            sse, mean = weights @ np.square(observed - predicted), deviance / weights.sum()
+            figures = {"r2": 1 - deviance / null_deviance, "aic": fit.aic, "bic": log_likelihood_bic(fit)}
+        if not (np.isfinite(deviance) and estimator.allows(predicted) and has_converged(fit, or_separated=True)):
+            self._failed.append(name)
+        row = {"formula": formula, "n": len(observed), "df_model": rank - int(fit.model.k_constant), "sse": sse}
+        row |= {"rmse": np.sqrt(sse / weights.sum()), **figures, "deviance": deviance, "mean_deviance": mean}
+        return row | ({"log_loss": LOG_LOSS.shown(mean)} if estimator.is_binary else {})
