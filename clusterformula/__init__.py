@@ -5,7 +5,7 @@ from clusterformula.clustering.partition import Partition
 from clusterformula.comparison.report import Comparison
 from clusterformula.comparison.selection import Selection, select_k
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.formula.transforms import C, hcluster, kcluster
+from clusterformula.formula.transforms import C, as_number, hcluster, kcluster
 from clusterformula.model import saving as _saving
 from clusterformula.plots.dendrogram import plot_dendrogram
 from clusterformula.plots.fit import plot_fit
@@ -21,6 +21,7 @@ __all__ = [
     "Comparison",
     "Partition",
     "Selection",
+    "as_number",
     "assign",
     "cluster_contrasts",
     "cluster_means",

@@ -3,6 +3,7 @@
 import html
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,21 +43,24 @@ def number(value: float, digits: int = 5) -> str:
     return np.format_float_positional(value, max(digits, whole_digits), fractional=False, trim="-")
 
 
-def formatted(table: pd.DataFrame, digits: int = 5) -> pd.DataFrame:
-    """Cells as text, with the same decimals down a column. Rounding error beside real numbers shows as 0."""
+def formatted(table: pd.DataFrame, digits: int = 5, alike: Sequence[str] = ()) -> pd.DataFrame:
+    """Cells as text, with the same decimals down a column and across the columns in `alike`.
 
-    def format_column(column: "pd.Series[float]") -> "pd.Series[str]":
-        largest = np.abs(column[np.isfinite(column)]).max()
-        if not 1e-3 <= largest < 1e12:
+    Rounding error beside real numbers shows as 0.
+    """
+
+    def format_column(column: "pd.Series[Any]") -> "pd.Series[str]":
+        if column.dtype.kind not in "fi":
+            return column.astype(str)
+        peers = np.asarray(table[list(alike)] if column.name in alike else column, dtype=float)
+        peers = np.abs(peers[np.isfinite(peers)])
+        if not 1e-3 <= peers.max(initial=0) < 1e12:
             return column.map(lambda value: "" if np.isnan(value) else number(value, 3))
-        decimals = (
-            0 if (column.dropna() % 1 == 0).all() else max(digits - 1 - max(int(np.floor(np.log10(largest))), -2), 0)
-        )
+        magnitude = max(int(np.floor(np.log10(peers.max()))), -2)
+        decimals = 0 if (peers % 1 == 0).all() else max(digits - 1 - magnitude, 0)
         return column.map(lambda value: "" if np.isnan(value) else f"{round(value, decimals) + 0.0:.{decimals}f}")
 
-    cells: pd.DataFrame = table.apply(
-        lambda column: format_column(column) if column.dtype.kind in "fi" else column.astype(str)
-    )
+    cells: pd.DataFrame = table.apply(format_column)
     return cells
 
 

@@ -12,6 +12,7 @@ from clusterformula.arrays import BLOCK_CELLS, Floats, Ints, blocks, is_uniform
 from clusterformula.clustering.distinct import WeightedRows
 
 Table = Sequence[Floats] | Floats
+_WIDEST = 1e140
 _LANES = 4
 _LANE_OF = np.arange(BLOCK_CELLS) % _LANES
 
@@ -125,8 +126,13 @@ def balanced_frame(values: Floats, scales: Floats) -> tuple[Floats, Floats]:
     """An origin and units in which the squares of neither the usual rows nor a wild one leave the range of floats."""
     origin = typical_row(values)
     reach = (np.abs(values.T / 2 - origin / 2) / scales).max(axis=1)
-    usual = np.median(reach[reach > 0]) if reach.any() else 1.0
-    return origin, scales * (max(usual, reach.max() * 1e-280) ** 0.5 * (reach.max() or 1.0) ** 0.5)
+    usual = float(np.median(reach[reach > 0])) if reach.any() else 1.0
+    return origin, scales * (usual * min(float(reach.max()) / usual, _WIDEST**2) ** 0.5 if reach.any() else 1.0)
+
+
+def in_frame(values: Floats, origin: Floats, units: Floats) -> Floats:
+    """Shape (rows, columns). A row too wild even for a balanced frame is drawn in."""
+    return np.ascontiguousarray(np.clip((values.T - origin) / units, -4 * _WIDEST, 4 * _WIDEST))
 
 
 def _probes(values: Floats) -> Floats:

@@ -18,9 +18,10 @@ from clusterformula.clustering.kmeans.search import EFFORTS, kmeans
 from clusterformula.clustering.line.solver import optimal_cuts
 from clusterformula.clustering.partition import Partition, by_name, refuse_misplaced
 from clusterformula.clustering.profile import Profile
-from clusterformula.clustering.recipe import DEFAULT_K, Recipe
+from clusterformula.clustering.recipe import DEFAULT_K, Recipe, is_integer
 from clusterformula.clustering.rule import Rule, midpoints
-from clusterformula.columns import Columns, Field, as_frame, read_columns
+from clusterformula.columns import Columns, as_frame, read_columns
+from clusterformula.conversion import Field
 from clusterformula.errors import ClusterFormulaError
 
 _AUTO_K_ROWS = 3000
@@ -85,13 +86,14 @@ class Learner:
             rule = self._given_rule()
             return Partition("given centres", self.fields, rule, Profile.of(self.rows, rule))
         k = k or self._count()
+        remark = ", which found no separate groups" * (self.recipe.k == "auto" and self._separated_groups is None)
         if self.recipe.term == "kcluster":
             rule, labels = self.kmeans_rule(k)
-            return Partition("k-means", self.fields, rule, Profile.of(self.rows, rule, labels))
+            return Partition("k-means" + remark, self.fields, rule, Profile.of(self.rows, rule, labels))
         rule, labels = self._tree_rule(k)
         crown = self._tree.crown(labels, self.rows.weights, max(k, _CROWN_LEAVES))
         return Partition(
-            f"{self.recipe.linkage} linkage", self.fields, rule, Profile.of(self.rows, rule, labels), crown
+            f"{self.recipe.linkage} linkage{remark}", self.fields, rule, Profile.of(self.rows, rule, labels), crown
         )
 
     def rule(self, k: int | None = None) -> Rule:
@@ -118,17 +120,17 @@ class Learner:
             self.recipe.check_count(count, "height")
             return count
         if self.recipe.k == "auto":
-            return self._automatic_count()
+            return self._separated_groups or min(DEFAULT_K, len(self.rows.weights))
         return int(self.recipe.k or DEFAULT_K)
 
-    def _automatic_count(self) -> int:
+    @cached_property
+    def _separated_groups(self) -> int | None:
         self._require(2)
         rows = self.rows
         if len(rows.weights) > _AUTO_K_ROWS:
             rows = Sampler.around_middle(rows, self.scales).draw(_AUTO_K_ROWS, np.random.default_rng(self.recipe.seed))
         trial = Learner(self.fields, rows, replace(self.recipe, effort="standard"), self.scales)
-        groups = separated_groups(rows, self.scales, lambda k: trial.kmeans_rule(k)[0].label(rows.values))
-        return groups or min(DEFAULT_K, len(rows.weights))
+        return separated_groups(rows, self.scales, lambda k: trial.kmeans_rule(k)[0].label(rows.values))
 
     def _require(self, k: int) -> None:
         count = len(self.rows.weights)
@@ -176,6 +178,10 @@ class Learner:
         return Rule(centers[order], self.scales, rows=self.rows.values, row_labels=labels), labels
 
     def _given_rule(self) -> Rule:
+        if is_integer(self.recipe.centers):
+            raise ClusterFormulaError(
+                f"centers= lists the centres themselves. For their number, write k={self.recipe.centers}."
+            )
         given, names = as_frame(self.recipe.centers), [field.name for field in self.fields]
         if isinstance(given, pd.DataFrame) and set(map(str, given.columns)) >= set(names):
             given = by_name(given, names)

@@ -14,7 +14,8 @@ from clusterformula.clustering.geometry import center_distances
 from clusterformula.clustering.hierarchy.merges import Crown
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rule import Rule
-from clusterformula.columns import Columns, Field, as_frame, read_columns
+from clusterformula.columns import Columns, as_frame, read_columns
+from clusterformula.conversion import Field
 from clusterformula.errors import ClusterFormulaError
 
 

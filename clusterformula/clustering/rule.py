@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.clustering.geometry import Table, balanced_frame
+from clusterformula.clustering.geometry import Table, balanced_frame, in_frame
 from clusterformula.clustering.nearest import TIE, between_breaks, nearest_center
 
 
@@ -39,8 +39,7 @@ class Rule:
     @cached_property
     def _tree(self) -> KDTree:
         assert self.rows is not None
-        origin, units = self._frame
-        return KDTree((self.rows.T - origin) / units, balanced_tree=False)
+        return KDTree(in_frame(self.rows, *self._frame), balanced_tree=False)
 
     def _scaled(self, values: Table) -> Floats:
         origin, units = self._frame

@@ -9,7 +9,7 @@ import numpy as np
 from clusterformula.clustering.hierarchy.merges import Crown
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rule import Rule
-from clusterformula.columns import Field
+from clusterformula.conversion import Field
 from clusterformula.errors import ClusterFormulaError
 
 FORMAT, VERSION = "clusterformula.Partition", 1
@@ -52,7 +52,7 @@ def load(text: str | bytes) -> tuple[str, tuple[Field, ...], Rule, Profile, Crow
 
 
 def check_version(found: Any, supported: int, what: str) -> None:
-    if type(found) is not int or found < 1:
+    if not isinstance(found, int | float) or found < 1:
         raise ClusterFormulaError(f"This {what} is damaged: its format version is {found!r}.")
     if found > supported:
         raise ClusterFormulaError(

@@ -7,7 +7,7 @@ import numpy as np
 from clusterformula.arrays import Floats
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rule import Rule
-from clusterformula.columns import Field
+from clusterformula.conversion import Field
 from clusterformula.markup import number
 
 

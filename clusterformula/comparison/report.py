@@ -140,7 +140,7 @@ class Comparison(Printable):
             on = " on the test set" * (len(self._held_out) > 1)
             parts += [
                 Heading(f"Held-out error ({'; '.join(self._held_out.values())})"),
-                markup.formatted(errors),
+                markup.formatted(errors, alike=list(errors.columns[-3:])),
                 f"'vs linear' is the difference in {loss.name}{on}; negative is lower.",
             ]
         return [

@@ -1,6 +1,6 @@
 """Choosing k by held-out error, and measuring what the choice itself costs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,30 +8,24 @@ import numpy as np
 import pandas as pd
 
 from clusterformula import markup
-from clusterformula.arrays import Floats, Ints
+from clusterformula.arrays import Floats
 from clusterformula.clustering.learn import TooFewRowsError, training_rows
 from clusterformula.clustering.recipe import Recipe, is_integer
-from clusterformula.columns import as_frame
 from clusterformula.comparison.compare import loss_of
 from clusterformula.comparison.crossfit import Candidate, CrossFitter
-from clusterformula.comparison.folds import DEFAULT_FOLDS, Fold, Plan, plan_folds, shuffled_folds
-from clusterformula.comparison.formulas import derived_terms, formula_text
+from clusterformula.comparison.folds import DEFAULT_FOLDS, Fold, Plan, plan_folds
+from clusterformula.comparison.formulas import derived_terms
+from clusterformula.comparison.inner_folds import nested_predictions
+from clusterformula.comparison.recount import with_count, with_one_cluster
 from clusterformula.comparison.report import Loss, Printable, dropped_rows_note
 from clusterformula.comparison.scores import Scores, score
-from clusterformula.comparison.study import Specification, Study
+from clusterformula.comparison.study import Study
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import caller_names
-from clusterformula.formula.engines import engine_named
-from clusterformula.formula.syntax import Call, rewrite_calls
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.formula.transforms import PACKAGE_NAMES
 from clusterformula.markup import Heading
 from clusterformula.model.fitted import TermChoice
-from clusterformula.model.internals import current_engine_name
 from clusterformula.plots.errors import plot_selection
-from clusterformula.progress import tracked
-
-_INNER_FOLDS = 5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,7 +71,9 @@ class Selection(Printable):
         shown = shown.set_axis([f"CV {self._loss.label}", "vs best", "95% low", "95% high"], axis=1)
         return [
             Heading(f"Choice of k ({self._description})"),
-            markup.formatted(shown).rename(index=lambda k: f"k={k}" + " (chosen)" * (k == self.k)).rename_axis(None),
+            markup.formatted(shown, alike=list(shown.columns[1:]))
+            .rename(index=lambda k: f"k={k}" + " (chosen)" * (k == self.k))
+            .rename_axis(None),
             f"'vs best' is the difference in {self._loss.name} from the k with the lowest.",
             Heading("Choice"),
             f"k={self.k} is the smallest k that is not clearly worse than the best. "
@@ -95,6 +91,7 @@ def select_k(
     *,
     k: Iterable[int] = range(1, 11),
     cv: Any = DEFAULT_FOLDS,
+    repeats: int | None = None,
     groups: Any = None,
     seed: int = 0,
     term: TermChoice = None,
@@ -106,7 +103,7 @@ def select_k(
 
     Parameters
     ----------
-    model, data, cv, groups, seed, progress
+    model, data, cv, repeats, groups, seed, progress
         As in `compare`. The term's own ``k`` or ``height`` is replaced.
     k : iterable of int, default 1 to 10
         The values to try. Those above the number of distinct rows are left out.
@@ -124,7 +121,7 @@ def select_k(
     >>> cf.select_k("y ~ C(kcluster(x))", data, k=range(1, 6)).k
     3
     """
-    counts = _checked_counts(k)
+    asked = _checked_counts(k)
     if cv is None:
         raise ClusterFormulaError("select_k chooses by held-out error, so it needs cv=.")
     names = caller_names()
@@ -134,17 +131,17 @@ def select_k(
         if term is not None or not isinstance(model, str):
             raise
         # The formula's own k is about to be replaced, so it need not suit the data.
-        study = Study(_with_one_cluster(model, data, names), data, names)
+        study = Study(with_one_cluster(model, data, names), data, names)
     chosen = study.fitted.term(term)
     if chosen.recipe.is_fixed:
         raise ClusterFormulaError(
             f"The clusters of {chosen.call} are given, so there is no k to choose. Leave that keyword out."
         )
-    plan = plan_folds(study, cv, None, groups, seed)
-    counts, notes = _feasible(study, chosen, counts, plan)
+    plan = plan_folds(study, cv, repeats, groups, seed)
+    counts, notes = _feasible(study, chosen, asked, plan)
     linear = Candidate(study.build(derived_terms(study.design, study.frame)["linear"], study.names).design, {})
     fitter = CrossFitter(study, [*(Candidate(study.design, {str(chosen.call): count}) for count in counts), linear])
-    outer, inner = _nested_predictions(fitter, plan, seed, progress)
+    outer, inner = nested_predictions(fitter, plan, seed, progress)
 
     def scored(folds: Sequence[Fold], predictions: Sequence[Floats]) -> Scores:
         return score(
@@ -176,7 +173,9 @@ def select_k(
         *fitter.notes(),
         *scores.left_out_note("held-out rows"),
     ]
-    fit = study.fit(_with_count(study, chosen, count))
+    if 0 < best == len(counts) - 1 and len(counts) == len(asked):
+        notes.append(f"The error is lowest at k={counts[best]}, the largest tried. Larger values may do better still.")
+    fit = study.fit(with_count(study, chosen, count))
     return Selection(
         table,
         count,
@@ -216,68 +215,7 @@ def _feasible(study: Study, term: ClusterTerm, counts: list[int], plan: Plan) ->
     return [count for count in counts if count <= fewest], [note] * (counts[-1] > fewest)
 
 
-def _nested_predictions(
-    fitter: CrossFitter, plan: Plan, seed: int, progress: bool
-) -> tuple[list[Floats], list[list[tuple[Fold, Floats]]]]:
-    """Predictions for each fold, and for the inner folds within its training rows."""
-    jobs: list[tuple[Ints, list[tuple[int, Ints]]]] = []
-    folds, rng = plan.folds, np.random.default_rng(seed)
-    for i, fold in enumerate(folds):
-        if plan.is_shuffled and 2 < len(folds) <= 2 * _INNER_FOLDS + 1:
-            # The other folds serve as inner folds. Leaving out i and j serves both i and j, at half the work.
-            for j, other in enumerate(folds[:i]):
-                jobs.append(
-                    (np.intersect1d(fold.train, other.train, assume_unique=True), [(i, other.test), (j, fold.test)])
-                )
-        else:
-            jobs += [(inner.train, [(i, inner.test)]) for inner in _inner_folds(fold, plan, rng)]
-    outer, inner_results = [], [[] for _ in folds]  # type: ignore[var-annotated]
-    for train, uses in tracked([*((fold.train, [(-1, fold.test)]) for fold in folds), *jobs], "Choosing k", progress):
-        predicted = fitter.predict(Fold(train, np.concatenate([test for _, test in uses])))
-        for (owner, test), part in zip(uses, np.split(predicted, [len(uses[0][1])], axis=1), strict=False):
-            if owner < 0:
-                outer.append(part)
-            else:
-                inner_results[owner].append((Fold(train, test), part))
-    return outer, inner_results
-
-
-def _inner_folds(fold: Fold, plan: Plan, rng: np.random.Generator) -> list[Fold]:
-    """The user's other folds where they fit inside this one, which keeps their order in time; else random ones."""
-    others = [
-        Fold(np.intersect1d(other.train, fold.train), np.intersect1d(other.test, fold.train))
-        for other in plan.folds[: 2 * _INNER_FOLDS]
-    ]
-    others = [other for other in others if len(other.train) and len(other.test)]
-    units = len(fold.train) if plan.groups is None else len(np.unique(plan.groups[fold.train]))
-    if (plan.is_shuffled or len(plan.folds) > 2 * _INNER_FOLDS or not others) and units > 1:
-        return shuffled_folds(fold.train, plan.groups, _INNER_FOLDS, rng)
-    return others
-
-
 def _parsimonious(scores: Scores, count: int) -> int:
     """The first of the `count` candidates that is not clearly worse than the best."""
     best = int(scores.loss[:count].argmin())
     return next(position for position in range(count) if not scores.clearly_beats(best, position))
-
-
-def _recounted(call: Call, count: int) -> Call:
-    keywords = {name: code for name, code in call.keywords.items() if name not in ("k", "height")}
-    return call._replace(keywords={"k": str(count), **keywords})
-
-
-def _with_one_cluster(formula: str, data: Any, names: Mapping[str, Any]) -> str:
-    def rewrite(call: Call) -> Call | None:
-        return _recounted(call, 1) if hasattr({**PACKAGE_NAMES, **names}.get(call.function), "cluster_term") else None
-
-    response, terms = engine_named(current_engine_name()).parse(formula, as_frame(data))
-    terms = [tuple(rewrite_calls(code, rewrite) for code in term) for term in terms]
-    return formula_text(response, terms)
-
-
-def _with_count(study: Study, term: ClusterTerm, count: int) -> Specification:
-    """The study's specification with another k. Contrasts that name clusters do not carry over."""
-    call, same = _recounted(term.call, count), [own.factor for own in study.design.clusters if own.call == term.call]
-    factor = str(call) if Call.read(term.factor) == term.call else f"C({call})"
-    terms = [tuple(factor if code in same else code for code in codes) for codes in study.design.terms]
-    return study.build(terms, study.names)

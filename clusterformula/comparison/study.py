@@ -43,7 +43,10 @@ class Study:
                 )
             model = fit_ols(engine_named(current_engine_name()), model, data, self.caller_names)
         elif data is not None:
-            raise ClusterFormulaError("A fitted model brings its own data. To score other rows, pass them as test=.")
+            raise ClusterFormulaError(
+                "A fitted model brings its own data. To score other rows, pass them as test=; "
+                "to compare it with another model, pass that formula in also=."
+            )
         self.fitted = LocalFit(model)
         self.design, self.frame, self.rows = self.fitted.design, self.fitted.frame, self.fitted.kept
         self.estimator = Estimator.of(model)

@@ -34,17 +34,30 @@ class Training:
         self._failed: list[str] = []
         self.rows = {name: self._row(name) for name in self.fits}
 
-    def notes(self) -> list[str]:
-        return [
+    def notes(self, asked_cov_type: str | None, is_grouped: bool) -> list[str]:
+        notes = [
             f"The {name} fit did not converge, or has means that its family does not allow, so its figures are "
             "unreliable. Try another link, such as the log."
             for name in self._failed
         ]
+        cov_type = self._cov_type(asked_cov_type)
+        if is_grouped and not cov_type.startswith("cluster"):
+            notes.append(
+                "groups= applies to the held-out error. For tests that respect the groups, fit with cov_type='cluster'."
+            )
+        if cov_type == "nonrobust" and (excess := self._estimator.overdispersion(self.fits["cluster"])):
+            notes.append(
+                f"The response varies {excess:.1f} times as much as the model assumes, so the likelihood ratio's "
+                "p-values are too small. Pass cov_type='HC0' here, and to the fit."
+            )
+        return notes
+
+    def _cov_type(self, asked: str | None) -> str:
+        own = self._estimator.cov_type
+        return checked_cov_type(asked or ("HC3" if self._estimator.family is None and own == "nonrobust" else own), own)
 
     def tests(self, asked: str | None) -> pd.DataFrame:
-        estimator = self._estimator
-        default = "HC3" if estimator.family is None and estimator.cov_type == "nonrobust" else estimator.cov_type
-        cov_type = checked_cov_type(asked or default, estimator.cov_type)
+        cov_type = self._cov_type(asked)
         return self._geometry.tests(list(self.fits), lambda *pair: self._test(cov_type, *pair))
 
     def _test(self, cov_type: str, restricted: str, full: str, constraints: Floats) -> Outcome:

@@ -19,7 +19,8 @@ from clusterformula.clustering.partition import Partition
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.recipe import Recipe, is_integer
 from clusterformula.clustering.rule import Rule, midpoints
-from clusterformula.columns import Columns, Field, read_table
+from clusterformula.columns import Columns, read_table
+from clusterformula.conversion import Field
 from clusterformula.dask.passes import Table, merge_by_key
 from clusterformula.errors import ClusterFormulaError
 

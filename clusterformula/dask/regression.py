@@ -8,10 +8,11 @@ import numpy as np
 
 from clusterformula.comparison.formulas import right_side
 from clusterformula.comparison.nesting import checked_cov_type
+from clusterformula.dask.expressions import Expressions
 from clusterformula.dask.passes import Table, merge_by_key
 from clusterformula.dask.results import DaskResults, Source
 from clusterformula.dask.sums import Problem, Sandwich, Totals
-from clusterformula.dask.survey import Expressions, Survey
+from clusterformula.dask.survey import Survey
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import caller_names
 from clusterformula.formula.design import Terms

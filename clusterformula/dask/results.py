@@ -12,8 +12,8 @@ from statsmodels.iolib.summary import Summary
 from clusterformula.arrays import Floats
 from clusterformula.clustering.storage import check_version
 from clusterformula.columns import as_frame
+from clusterformula.dask.portable import PortableDesign
 from clusterformula.dask.sums import ClusterSums, Sandwich, Solution
-from clusterformula.dask.survey import PortableDesign
 from clusterformula.formula.design import Design
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.model.algebra import Span

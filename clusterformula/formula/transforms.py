@@ -15,7 +15,6 @@ from clusterformula.formula.patsy_engine.transform import PatsyTerm
 from clusterformula.formula.term import stateless_call_error
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 def _stateful(function: _Function) -> _Function:
@@ -126,11 +125,13 @@ vars(C)["__patsy_stateful_transform__"] = FastC
 
 
 def as_number(*arguments: Any) -> Floats:
-    """Clustering columns as a straight line needs them: floats, with times in days."""
+    """Clustering columns as a straight line needs them: floats, with times in days.
+
+    `compare` writes it in the ``linear`` formula. Import it by name to reuse that formula.
+    """
     columns = read_columns(arguments, [None] * len(arguments))
-    units = [1.0 if field.kind == "number" else _MICROSECONDS_A_DAY for field in columns.fields]
-    table: Floats = np.column_stack(columns.values) / units
-    return table[:, 0] if len(units) == 1 else table
+    numbers = [field.in_days(values) for field, values in zip(columns.fields, columns.values, strict=True)]
+    return numbers[0] if len(numbers) == 1 else np.column_stack(numbers)
 
 
 PACKAGE_NAMES = {"kcluster": kcluster, "hcluster": hcluster, "as_number": as_number, "np": np}

@@ -36,7 +36,10 @@ def _upper(matrix: Floats) -> Floats:
 
 
 class Span(NamedTuple):
-    """The space that some columns span, from the SVD of those columns scaled to length 1."""
+    """The space that some columns span, from the SVD of those columns scaled to length 1.
+
+    Saved Dask results name this class.
+    """
 
     basis: Floats
     """Orthonormal, shape (rows of R, rank)."""

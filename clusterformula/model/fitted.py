@@ -1,7 +1,7 @@
 """What the reports need from a fitted model, wherever its rows are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,11 @@ class Fitted(ABC):
         """Of the design's coefficients."""
 
     @property
+    def mean_range(self) -> tuple[float, float]:
+        """The values that a mean can take."""
+        return -np.inf, np.inf
+
+    @property
     @abstractmethod
     def is_robust(self) -> bool:
         """Whether the covariance is estimated from each row's own residual."""
@@ -54,10 +59,6 @@ class Fitted(ABC):
     @abstractmethod
     def averages(self, term: ClusterTerm, adjusted: bool) -> Averages:
         """Average predictions over each cluster's rows or, adjusted, over all rows put in that cluster."""
-
-    def with_column_names(self, names: Mapping[str, str]) -> "Fitted":
-        """A copy that prints other names. Only fits that are their own result object have this."""
-        raise NotImplementedError
 
     def term(self, choice: TermChoice = None) -> ClusterTerm:
         return choose_term(self.design, choice)

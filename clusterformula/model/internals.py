@@ -7,7 +7,7 @@ import numpy as np
 import statsmodels.formula
 from statsmodels.genmod.families import links
 
-from clusterformula.arrays import Bools, Floats
+from clusterformula.arrays import Floats
 from clusterformula.errors import ClusterFormulaError
 
 # statsmodels 0.15 added a choice of engine, and renamed the stored design.
@@ -82,10 +82,8 @@ def log_likelihood_bic(result: Any) -> float:
     return float(result.bic_llf if type(result.model).__name__ == "GLM" else result.bic)
 
 
-def on_boundary(link: Any, means: Floats) -> Bools:
-    """Observed means that the link reaches only at infinity, where the delta method means nothing."""
-    is_probability = isinstance(link, links.Logit)
-    at_an_end: Bools = ((means == 0) & (is_probability or isinstance(link, links.Log))) | (
-        (means == 1) & is_probability
-    )
-    return at_an_end
+def range_of(link: Any) -> tuple[float, float]:
+    """The means that a link can give. Probit and the other links for probabilities derive from Logit."""
+    if isinstance(link, links.Logit):
+        return 0.0, 1.0
+    return (0.0 if isinstance(link, links.Log) else -np.inf), np.inf

@@ -75,7 +75,7 @@ class Estimator:
         if name not in ("OLS", "WLS", "GLM", *_FAMILIES):
             raise ClusterFormulaError(
                 f"{name} models cannot be compared: OLS, WLS, GLM, Logit, Probit and Poisson can. "
-                "For a least-squares comparison of the same formula, pass the formula and the data."
+                "Fit the nearest of those, such as smf.glm with family=NegativeBinomial(alpha=...) for counts."
             )
         inner = getattr(result, "_results", result)
         if (
@@ -87,13 +87,10 @@ class Estimator:
             raise ClusterFormulaError(
                 "A penalised or constrained fit cannot be carried to other specifications. Use .fit()."
             )
-        family = model.family if name == "GLM" else _FAMILIES[name]() if name in _FAMILIES else None
-        if isinstance(family, families.Binomial):
-            # It remembers its model's numbers of trials. Here those are in the row weights.
-            family = copy.copy(family)
-            family.n = 1
         endog = pd.DataFrame(getattr(model.data.orig_endog, "__wrapped__", model.data.orig_endog), copy=False)
-        return cls(type(model), family, endog, response_of(model), _per_row_arguments(model), _fit_options(result))
+        return cls(
+            type(model), family_of(model), endog, response_of(model), _per_row_arguments(model), _fit_options(result)
+        )
 
     @property
     def name(self) -> str:
@@ -168,6 +165,16 @@ class Estimator:
             model = GLM(values[train], basis, self.family, offset[train], var_weights=weights[train], hasconst=True)
             return span.coefficients @ model.fit(wls_method="qr").params, span
 
+    def overdispersion(self, result: Any) -> float | None:
+        """Pearson's dispersion, if counts clearly vary more than a family with a fixed scale allows."""
+        if self.family is None or self.is_binary or result.scale != 1 or result.df_resid <= 0:
+            return None
+        values, weights, _, offset, link = self.response
+        with np.errstate(all="ignore"):
+            means = link.inverse(result.model.exog @ np.asarray(result.params) + offset)
+            dispersion = float(weights @ (np.square(values - means) / self.family.variance(means)) / result.df_resid)
+        return dispersion if dispersion > max(1.2, 1 + 3 * (2 / result.df_resid) ** 0.5) else None
+
     def allows(self, means: Floats) -> bool:
         """Whether the family has such means. Some links can give others."""
         highest = 1 if isinstance(self.family, families.Binomial) else np.inf
@@ -187,6 +194,16 @@ class Estimator:
             return np.array([np.square(self.family.resid_dev(observed, row)) for row in predicted]).reshape(
                 predicted.shape
             )
+
+
+def family_of(model: Any) -> Any:
+    """The GLM family that amounts to the model, if there is one other than least squares."""
+    family = getattr(model, "family", None) or _FAMILIES.get(type(model).__name__, lambda: None)()
+    if isinstance(family, families.Binomial):
+        # It remembers its model's numbers of trials. Here those are in the row weights.
+        family = copy.copy(family)
+        family.n = 1
+    return family
 
 
 def _per_row_arguments(model: Any) -> dict[str, Floats]:

@@ -4,12 +4,10 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from clusterformula.model.fitted import Fitted
-
 
 def with_column_names(fit: Any, names: Mapping[str, str]) -> Any:
     """The copy shares the fit's arrays, and nothing that renaming touches."""
-    if isinstance(fit, Fitted):
+    if hasattr(type(fit), "with_column_names"):
         return fit.with_column_names(names)
     result = copy.copy(getattr(fit, "_results", fit))
     result.model = copy.copy(result.model)

@@ -17,7 +17,7 @@ from clusterformula.formula.engines import engine_of
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.model.algebra import Span, triangle
 from clusterformula.model.fitted import Averages, Fitted, require_estimable
-from clusterformula.model.internals import Response, on_boundary, response_of, row_weights, spec_of
+from clusterformula.model.internals import Response, range_of, response_of, row_weights, spec_of
 
 
 def has_clusters(fit: Any) -> bool:
@@ -99,6 +99,10 @@ class LocalFit(Fitted):
         return np.asarray(self.result.cov_params())[:width, :width]
 
     @property
+    def mean_range(self) -> tuple[float, float]:
+        return range_of(self.response.link)
+
+    @property
     def is_robust(self) -> bool:
         return getattr(self.result, "cov_type", "nonrobust") not in ("nonrobust", "fixed scale")
 
@@ -172,7 +176,8 @@ class LocalFit(Fitted):
             gradients = by_cluster @ exog
         counts = totals_by(labels, response.counts * (response.weights > 0), k)
         observed = totals_by(labels, response.weights * response.values, k) / totals
-        gradients[on_boundary(response.link, observed)] = np.nan
+        # The link reaches the ends of its range only at infinity, where the delta method means nothing.
+        gradients[np.isin(observed, self.mean_range)] = np.nan
         return Averages(counts, observed, means, gradients)
 
     def _adjusted(self, term: ClusterTerm, labels: Ints, coefficients: Floats, linear: Floats) -> tuple[Floats, Floats]:

@@ -68,7 +68,7 @@ def plot_dendrogram(fit: Any, ax: Any = None, *, term: TermChoice = None) -> Any
     unit = "" if len(part.fields) > 1 or part.fields[0].kind == "number" else ", microseconds"
     ax.set(
         xlabel=literal(f"{'rows in each branch' if is_truncated else 'rows'}, clustered on {', '.join(part.columns)}"),
-        ylabel=f"height ({part.method}{unit})",
+        ylabel=f"height ({part.method.split()[0]} linkage{unit})",
     )
     ax.set_ylim(bottom=0)
     legend_above(ax)

@@ -4,11 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial import polynomial
+from statsmodels.genmod.generalized_linear_model import GLM
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.partition import Partition
+from clusterformula.conversion import Field
 from clusterformula.markup import number
 from clusterformula.model.fitted import TermChoice
+from clusterformula.model.refit import family_of
 from clusterformula.model.results import LocalFit
 from clusterformula.plots.canvas import BLUE, GREY, RED, axes, legend_above, literal, split_off
 from clusterformula.reporting.means import cluster_means
@@ -24,6 +28,7 @@ class _Scene(NamedTuple):
     columns: Floats
     response: Floats
     weights: Floats
+    family: Any
     shown: Ints
     """The rows drawn as points."""
 
@@ -41,9 +46,10 @@ class _Scene(NamedTuple):
 def plot_fit(fit: Any, ax: Any = None, *, term: TermChoice = None) -> Any:
     """Draw a fit's clusters and their fitted means, and return the Axes.
 
-    One column: the data, the steps with 95% intervals, the boundaries, and the least-squares line
-    of the response on that column. Two: the regions shaded by mean, with their centres. More: the
-    means with intervals, beside a profile of the centres. At most 5,000 rows are drawn as points.
+    One column: the data, the steps with 95% intervals, the boundaries, and the straight line
+    of the response on that column alone. Two: the regions shaded by mean, with their centres. More: the
+    means with intervals, beside a profile of the centres. Means are those of `cluster_means`, so they
+    average over any covariates. At most 5,000 rows are drawn as points.
 
     Parameters
     ----------
@@ -73,6 +79,7 @@ def plot_fit(fit: Any, ax: Any = None, *, term: TermChoice = None) -> Any:
         values,
         fitted.response.values,
         fitted.response.weights,
+        family_of(fitted.model),
         shown,
     )
     draw = {1: _steps, 2: _regions}.get(len(values), _profiles)
@@ -81,17 +88,21 @@ def plot_fit(fit: Any, ax: Any = None, *, term: TermChoice = None) -> Any:
     return ax
 
 
+def _placed(field: Field, values: Floats) -> Any:
+    """matplotlib has an axis for dates, but none for durations."""
+    return field.in_days(values) if field.kind == "timedelta" else field.shown(values)
+
+
+def _axis_label(field: Field) -> str:
+    return literal(field.name + " (days)" * (field.kind == "timedelta"))
+
+
 def _steps(ax: Any, scene: _Scene) -> None:
     (field,), (x,), means = scene.part.fields, scene.columns, scene.means
     ends = np.array([x.min(), x.max()])
     breaks = np.asarray(scene.part.rule.breaks)
-    edges = field.shown(np.concatenate([ends[:1], breaks, ends[1:]]))
-    if field.kind == "timedelta":
-        field, edges, unit = field._replace(kind="number"), edges / pd.Timedelta(days=1), 86_400e6
-        x, ends, label = x / unit, ends / unit, f"{field.name} (days)"
-    else:
-        label = field.name
-    ax.scatter(field.shown(x[scene.shown]), scene.response[scene.shown], color=GREY, alpha=0.45, **scene.dots)
+    edges = _placed(field, np.concatenate([ends[:1], breaks, ends[1:]]))
+    ax.scatter(_placed(field, x[scene.shown]), scene.response[scene.shown], color=GREY, alpha=0.45, **scene.dots)
     for level, row in enumerate(means.itertuples()):
         span, first = edges[level : level + 2], level == 0
         ax.plot(span, [row.mean] * 2, color=BLUE, linewidth=2.2, label="cluster mean" if first else None)
@@ -101,12 +112,24 @@ def _steps(ax: Any, scene: _Scene) -> None:
         if not first:
             ax.axvline(edges[level], color=GREY, linewidth=0.8, linestyle=":")
     if ends[1] > ends[0]:
-        intercept, slope = np.polynomial.polynomial.polyfit(
-            (x - ends[0]) / np.ptp(ends), scene.response, 1, w=np.sqrt(scene.weights)
-        )
-        ax.plot(field.shown(ends), [intercept, intercept + slope], color=RED, linestyle="--", label="straight line")
-    ax.set(xlabel=literal(label), ylabel=scene.response_name)
+        grid, label = np.linspace(0, 1, 100), "straight line" if scene.family is None else "straight line in the link"
+        trend = _trend((x - ends[0]) / np.ptp(ends), scene, grid)
+        ax.plot(_placed(field, ends[0] + grid * np.ptp(ends)), trend, color=RED, linestyle="--", label=label)
+    low, high = np.quantile(scene.response[scene.shown], [0.01, 0.99])
+    low, high = np.nanmin([low, *means["mean"], *means["ci_low"]]), np.nanmax([high, *means["mean"], *means["ci_high"]])
+    is_cropped = np.ptp(scene.response[scene.shown]) > 3 * (high - low) > 0
+    if is_cropped:  # A few wild responses would flatten the steps.
+        ax.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
+    ax.set(xlabel=_axis_label(field), ylabel=scene.response_name + " (extremes not shown)" * bool(is_cropped))
     legend_above(ax)
+
+
+def _trend(x: Floats, scene: _Scene, grid: Floats) -> Any:
+    """The response against x alone, in the model's own family."""
+    if scene.family is None:
+        return polynomial.polyval(grid, polynomial.polyfit(x, scene.response, 1, w=np.sqrt(scene.weights)))
+    model = GLM(scene.response, np.column_stack([np.ones(len(x)), x]), scene.family, var_weights=scene.weights)
+    return scene.family.link.inverse(polynomial.polyval(grid, model.fit().params))
 
 
 def _regions(ax: Any, scene: _Scene) -> None:
@@ -116,10 +139,7 @@ def _regions(ax: Any, scene: _Scene) -> None:
     levels = part.rule.label([axis.ravel() for axis in np.meshgrid(*ticks)]).reshape(_REGION_PIXELS, -1)
 
     def placed(points: Floats) -> list[Any]:
-        return [
-            field.shown(column) if field.kind != "timedelta" else column / 86_400e6
-            for field, column in zip(part.fields, points, strict=True)
-        ]
+        return list(map(_placed, part.fields, points))
 
     shading = ax.pcolormesh(
         *placed(ticks),
@@ -139,12 +159,11 @@ def _regions(ax: Any, scene: _Scene) -> None:
     )
     ax.scatter(*placed(scene.columns[:, scene.shown]), color="black", alpha=0.45, **scene.dots)
     centers = placed(part.rule.centers.T)
-    ax.scatter(*centers, s=190, color="white", edgecolors="black", zorder=3, label="centre, with its level")
+    ax.scatter(*centers, s=190, color="white", edgecolors="black", zorder=3, label="centre, with its cluster number")
     for level, center in enumerate(zip(*centers, strict=True)):
         ax.annotate(str(level), center, ha="center", va="center_baseline", fontsize=9, zorder=4)
     ax.figure.colorbar(shading, ax=ax, label=f"fitted mean of {scene.response_name}")
-    labels = [literal(field.name + " (days)" * (field.kind == "timedelta")) for field in part.fields]
-    ax.set(xlabel=labels[0], ylabel=labels[1])
+    ax.set(xlabel=_axis_label(part.fields[0]), ylabel=_axis_label(part.fields[1]))
     legend_above(ax)
 
 

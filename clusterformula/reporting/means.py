@@ -56,6 +56,7 @@ def cluster_means(fit: Any, adjusted: bool = False, alpha: float = 0.05, *, term
     table = chosen.partition.geometry()
     table.insert(0, "n", as_counts(counts))
     estimates = {"observed": observed, "mean": means, **_uncertainty(fitted, means, gradients, alpha)}
+    estimates.update({end: np.clip(estimates[end], *fitted.mean_range) for end in ("ci_low", "ci_high")})
     return pd.concat([table, pd.DataFrame(estimates, index=table.index)], axis=1)
 
 
@@ -81,7 +82,8 @@ def cluster_contrasts(
     method = str(adjust).lower()
     if method != "none" and method not in multitest_alias:
         raise ClusterFormulaError(
-            f"adjust must be None or a method such as 'holm', 'bonferroni' or 'fdr_bh', not {adjust!r}."
+            f"adjust must be None or a method such as 'holm', 'bonferroni' or 'fdr_bh', not {adjust!r}. "
+            "For means adjusted for covariates, pass adjusted=True."
         )
     fitted = read_fit(fit)
     averages = _averages(fitted, fitted.term(term), adjusted)

@@ -9,6 +9,7 @@ import numpy as np
 
 from clusterformula.arrays import Floats
 from clusterformula.clustering.partition import Partition
+from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.model.relabel import with_column_names
@@ -59,6 +60,8 @@ def relabel(fits: Sequence[Any]) -> list[Any]:
     fits : list of results
         All the columns of one table.
     """
+    if not isinstance(fits, Sequence):
+        raise ClusterFormulaError("relabel takes a list of all the fits in one table, as in cf.relabel([fit]).")
     designs = [read_checked_design(fit) if has_clusters(fit) else None for fit in fits]
     tags = _tags([design for design in designs if design])
     return [

@@ -143,6 +143,7 @@ def test_auto_counts_separated_groups(columns):
 
 @pytest.mark.parametrize("kind", ["smooth", "skewed"])
 def test_auto_is_steady_on_smooth_columns(kind):
+    assert "no separate groups" in repr(cf.kmeans(table(kind, 500, 1), "auto"))
     assert {cf.kmeans(table(kind, rows, columns), "auto").k for rows in (100, 1000, 20_000) for columns in (1, 3)} == {
         3
     }

@@ -230,3 +230,12 @@ def test_an_unconverged_fit_is_fitted_again(data):
     model = smf.logit("yes ~ kcluster(x) + z", data)
     early, converged = model.fit(maxiter=1, disp=False), model.fit(disp=False)
     assert cf.compare(early, cv=None).table.loc["cluster", "aic"] == pytest.approx(converged.aic)
+
+
+def test_notes_say_when_the_tests_assume_too_much(data):
+    rng = np.random.default_rng(0)
+    for counts, expected in [(rng.poisson(5, 150), 0), (rng.geometric(0.2, 150), 1)]:
+        fit = smf.poisson("visits ~ kcluster(x)", data.assign(visits=counts)).fit(disp=False)
+        assert sum("times as much" in note for note in cf.compare(fit, cv=None).notes) == expected
+        assert not cf.compare(fit, cv=None, cov_type="HC0").notes
+    assert "cov_type='cluster'" in cf.compare("y ~ kcluster(x)", data, groups="site").notes[0]

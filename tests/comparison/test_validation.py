@@ -193,3 +193,10 @@ def test_test_rows_keep_their_groups(data):
 def test_select_k_changes_every_spelling_of_the_term(data):
     chosen = cf.select_k("y ~ kcluster(wt) + C(kcluster(wt), Sum):z", data, k=[5], cv=3)
     assert chosen.table["cv_rmse"][5] == pytest.approx(cf.compare(chosen.fit, cv=3).table["cv_rmse"]["cluster"])
+
+
+def test_select_k_repeats_and_notices_the_edge_of_its_range(data):
+    chosen = cf.select_k("x ~ kcluster(truth)", data, k=[1, 2], cv=3, repeats=2)
+    expected = cf.compare("x ~ kcluster(truth, k=2)", data, cv=3, repeats=2).table["cv_rmse"]["cluster"]
+    assert chosen.nested_rmse == pytest.approx(expected)
+    assert "largest tried" in chosen.notes[0]

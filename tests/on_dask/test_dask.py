@@ -20,15 +20,14 @@ FIGURES = ["params", "bse", "pvalues", "rsquared", "rsquared_adj", "aic", "bic",
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(**options, set_as_default=False) as client:
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         yield client
 
 
-@pytest.fixture
-def workers(cluster):
-    with cluster.as_current(), dask.config.set(scheduler=cluster.get):
-        yield cluster
+@pytest.fixture(autouse=True)
+def _local_unless_a_cluster_is_asked_for(request):
+    with dask.config.set({} if "cluster" in request.fixturenames else {"scheduler": "threads"}):
+        yield
 
 
 @pytest.fixture
@@ -62,7 +61,7 @@ def assert_same_fit(fit, expected):
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0", "HC1", "HC2", "HC3"])
-def test_equals_statsmodels_on_a_real_cluster(workers, rows, cov_type):
+def test_equals_statsmodels_on_a_real_cluster(cluster, rows, cov_type):
     formula = "y ~ C(kcluster(x, w)) * z + g"
     fit, expected = ols(formula, blocks(rows), cov_type), smf.ols(formula, rows).fit(cov_type=cov_type)
     assert_same_fit(fit, expected)
@@ -126,7 +125,7 @@ def test_a_version_1_result_still_opens():
 
 
 @pytest.mark.parametrize("right", ["kcluster(x, w) + g", "kcluster(x) + center(wt) + I(2 * x)"])
-def test_compare_equals_the_report_in_memory(workers, rows, data, right):
+def test_compare_equals_the_report_in_memory(cluster, rows, data, right):
     options = {"also": {"z": "y ~ z"}, "test": data, "cv": None}
     result, expected = (
         cf.compare(ols(f"y ~ {right}", blocks(rows)), **options),
@@ -150,8 +149,7 @@ def test_sketched_clustering_is_as_good_and_ignores_the_workers(cluster, columns
     values = np.random.default_rng(0).lognormal(size=(300_000, columns))
     values[:3] += 3000
     table = pd.DataFrame(np.sort(values, axis=0) if columns == 1 else values).add_prefix("x")
-    with dask.config.set(scheduler=cluster.get):
-        part = cf.kmeans(blocks(table, 3), 6)
+    part = cf.kmeans(blocks(table, 3), 6)
     with dask.config.set(scheduler="sync"):
         assert cf.kmeans(blocks(table, 3), 6) == part
     assert part.within_ss.sum() <= 1.001 * cf.kmeans(table, 6).within_ss.sum()
@@ -178,7 +176,7 @@ def test_nothing_that_grows_with_the_rows_reaches_the_client(cluster):
     assert received(12) < 1.2 * received(3)
 
 
-def test_a_worker_restarted_mid_fit_changes_nothing(workers, rows, tmp_path):
+def test_a_worker_restarted_mid_fit_changes_nothing(cluster, rows, tmp_path):
     def dying_once(block):
         import os
 
@@ -194,7 +192,7 @@ def test_a_worker_restarted_mid_fit_changes_nothing(workers, rows, tmp_path):
         ols("y ~ kcluster(x, w) + g", frame, "HC1"), smf.ols("y ~ kcluster(x, w) + g", rows).fit(cov_type="HC1")
     )
     assert len(list(tmp_path.iterdir())) > 3
-    workers.wait_for_workers(2, timeout=60)
+    cluster.wait_for_workers(2, timeout=60)
 
 
 def test_nullable_covariates(rows):

@@ -90,3 +90,14 @@ for attempt in (lambda: cf.plot_dendrogram(cf.hierarchical([1, 2, 5])), lambda: 
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert ".[plot]" in printed
     assert ".[dask]" in printed
+
+
+def test_the_line_of_a_logit_is_a_logistic_curve(data):
+    curve = line(cf.plot_fit(smf.logit("yes ~ kcluster(x)", data).fit(disp=False)), "straight line").get_xydata()
+    assert_allclose(curve[:, 1], smf.logit("yes ~ x", data).fit(disp=False).predict(pd.DataFrame({"x": curve[:, 0]})))
+
+
+def test_profiles_fit_in_hand_placed_axes(data):
+    ax = plt.figure().add_axes((0.1, 0.1, 0.8, 0.8))
+    cf.plot_fit(smf.ols("y ~ kcluster(x, w, z)", data).fit(), ax=ax)
+    assert ax.get_position().x1 < ax.figure.axes[1].get_position().x0 < 0.9

@@ -116,3 +116,8 @@ def test_degenerate_clusters_claim_no_certainty(data):
         "yes ~ kcluster(x)", data.assign(yes=data.yes.where(data.truth > 0, 1)), family=sm.families.Binomial()
     )
     assert cf.cluster_contrasts(unanimous.fit())["p_value"].isna().tolist() == [True, True, False]
+
+
+def test_intervals_for_probabilities_stay_within_0_and_1(data):
+    fit = smf.logit("yes ~ kcluster(x)", data.assign(yes=1.0 * data.truth.duplicated())).fit(disp=False)
+    assert cf.cluster_means(fit)["ci_high"].tolist() == [1, 1, 1]

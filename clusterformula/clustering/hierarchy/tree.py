@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.distinct import WeightedRows
-from clusterformula.clustering.geometry import balanced_frame
+from clusterformula.clustering.geometry import balanced_frame, in_frame
 from clusterformula.clustering.hierarchy.adjacent import adjacent_merges
 from clusterformula.clustering.hierarchy.merges import Merges, blunted
 from clusterformula.clustering.hierarchy.ward import ward_merges
@@ -25,7 +25,7 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
     if count == 1:
         return Merges(np.arange(0), np.arange(0), np.zeros(0))
     origin, units = balanced_frame(values, scales)
-    points = np.ascontiguousarray((values.T - origin) / units)
+    points = in_frame(values, origin, units)
     counts_matter = linkage in ("ward", "average") and not (weights == 1).all()
     if len(values) == 1:
         merges = adjacent_merges(points[:, 0], weights, linkage)

@@ -5,7 +5,14 @@ from scipy.spatial import KDTree
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.distinct import WeightedRows
-from clusterformula.clustering.geometry import center_distances, level_order, pulls, shifted_centers
+from clusterformula.clustering.geometry import (
+    balanced_frame,
+    center_distances,
+    in_frame,
+    level_order,
+    pulls,
+    shifted_centers,
+)
 from clusterformula.clustering.kmeans.descent import lloyd
 from clusterformula.clustering.kmeans.placement import Placement
 from clusterformula.clustering.nearest import nearest_center
@@ -15,7 +22,7 @@ _MOST_PASSES = 30
 _BORDER_STEPS = 12
 _BORDER_SHARE = 10
 _BORDER_PER_MOVED_ROW = 60
-_SMALL = 3000
+_SMALLEST_BORDER = 1500
 _OVERSHOOT = 0.7
 _FITS_ON_GRID = 40_000
 # Large tables stop once a pass gains less than this share of the objective. Small ones run to the end.
@@ -34,14 +41,13 @@ def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | N
         previous = labels if labels is None or (order[1:] > order[:-1]).all() else np.argsort(order)[labels]
         labels, margins = nearest_center(rows.values, centers, scales)
         moved = count if previous is None else int(np.count_nonzero(labels != previous))
-        if previous is not None and not (moved or is_sliding) and _all_occupied(labels, k):
-            return centers, labels
+        is_settled = previous is not None and not (moved or is_sliding)
         if not _all_occupied(labels, k):
             centers, labels = _reseeded(rows, centers, labels, scales), None
-        elif passes >= _MOST_PASSES or (count > _LARGE and gain < _NEGLIGIBLE):
+        elif is_settled or passes >= _MOST_PASSES or (count > _LARGE and gain < _NEGLIGIBLE):
             return centers, labels
         else:
-            size = max(min(moved * _BORDER_PER_MOVED_ROW, count // _BORDER_SHARE), _SMALL // 2)
+            size = max(min(moved * _BORDER_PER_MOVED_ROW, count // _BORDER_SHARE), _SMALLEST_BORDER)
             means, gain = _settle_border(rows, labels, margins, size, centers, scales)
             # On a long slope the border is used up before the centres arrive, so they are sent further along.
             is_sliding = count > _LARGE and 0 < passes < _MOST_PASSES - 2 and gain > _NEGLIGIBLE and moved > count / 300
@@ -66,13 +72,13 @@ def _settle_border(
     solid = np.flatnonzero(core_sizes)
     near = rows.take(border)
     small = WeightedRows(np.hstack([near.values, cores[solid].T]), np.concatenate([near.weights, core_sizes[solid]]))
-    before = shifted_centers(centers, pulls(small, np.concatenate([own, solid]), centers))
+    before = shifted_centers(centers, pulls(small, np.concatenate([own, solid]), centers))[0]
     if _FITS_ON_GRID < len(border) < len(labels) // 2:
-        relabelled, small_margins = nearest_center(small.values, before[0], scales)
-        _settle_border(small, relabelled, small_margins, len(border) // 5, before[0], scales)
+        relabelled, small_margins = nearest_center(small.values, before, scales)
+        _settle_border(small, relabelled, small_margins, len(border) // 5, before, scales)
     else:
         place = Placement(small, scales, k)
-        relabelled = lloyd(place.grid, place.to_grid(before[0])[None], _BORDER_STEPS).labels[0]
+        relabelled = lloyd(place.grid, place.to_grid(before)[None], _BORDER_STEPS).labels[0]
     # One exact step follows, so that rounding on the grid cannot undo what a full pass did.
     relabelled[len(border) :] = solid
     moved_centers = shifted_centers(centers, pulls(small, relabelled, centers))[0]
@@ -83,11 +89,10 @@ def _settle_border(
 
 def _relative_gain(before: Floats, after: Floats, sizes: Floats, scales: Floats) -> float:
     """Roughly, the share of the objective that a move of the centres saved."""
-    unit = np.abs((before - before[len(before) // 2]) / scales).max()
-    spacing = np.median(
-        KDTree((before - before[0]) / scales / unit).query((before - before[0]) / scales / unit, [2])[0]
-    )
-    return float(sizes @ np.square((after - before) / scales / unit / spacing).sum(axis=1) / sizes.sum())
+    frame = balanced_frame(before.T, scales)
+    start, end = in_frame(before.T, *frame), in_frame(after.T, *frame)
+    spacing = np.median(KDTree(start).query(start, [2])[0])
+    return float(sizes @ np.square(np.minimum(np.abs(end - start) / spacing, 1.0)).sum(axis=1) / sizes.sum())
 
 
 def _all_occupied(labels: Ints, k: int) -> bool:
