@@ -82,7 +82,7 @@ def _objects(column: "pd.Series[Any]", name: str) -> tuple[Field, Floats, bool]:
         times = (
             pd.to_datetime(column, utc=True)
             if any(zoned)
-            else pd.Series(column.to_numpy(na_value=np.datetime64("NaT")).astype("M8[us]"))
+            else pd.Series(column.to_numpy(na_value=np.datetime64("NaT", "us")).astype("M8[us]"))
         )
         return _times(times, name)
     if inferred in ("timedelta", "timedelta64"):

@@ -17,12 +17,21 @@ from clusterformula.formula.term import stateless_call_error
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class _UnlessListingVariables:
+    """True, except while formulaic lists a formula's variables.
+
+    It would evaluate a stateful transform's arguments there without their context, which fails for Q("a b").
+    """
+
+    def __bool__(self) -> bool:
+        return running("formulaic.utils.variables", "get_expression_variables") is None
+
+
 def _stateful(function: _Function) -> _Function:
     vars(function).update(
         cluster_term=function.__name__,
         __patsy_stateful_transform__=partial(PatsyTerm, function.__name__),
-        __is_stateful_transform__=True,
-        get_required_variables=lambda *columns, **options: (),
+        __is_stateful_transform__=_UnlessListingVariables(),
     )
     return function
 

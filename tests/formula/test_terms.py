@@ -134,9 +134,11 @@ def test_subset_learns_from_the_subset(data):
     assert_allclose(cf.cluster_means(fit)["mean"], data.groupby("truth").y.mean()[1:])
 
 
-def test_odd_names_and_tables_as_arguments(data, engine):
+@pytest.mark.parametrize("quoted", ['Q("a b")', "`a b`"])
+def test_odd_names_and_tables_as_arguments(data, engine, quoted):
+    if engine == "patsy" and "`" in quoted:
+        pytest.skip("backticks are formulaic's syntax")
     data = data.rename(columns={"x": "a b", "w": "größe"})
-    quoted = 'Q("a b")' if engine == "patsy" else "`a b`"
     fit = smf.ols(f"y ~ C(kcluster({quoted}, größe))", data).fit()
     assert cf.partition(fit).columns == ["a b", "größe"]
     assert_array_equal(cf.partition(fit).assign(data), data.truth)
