@@ -66,7 +66,7 @@ def _by_product(values: Table, centers: Floats, scales: Floats, precision: type[
         for block in blocks(rows, max(k, columns) // 2):
             lifted = np.empty((columns + 1, block.stop - block.start), dtype=precision)
             for column, middle, factor, target in zip(values, origin, shrink, lifted, strict=False):
-                target[...] = (column[block] - middle) * factor
+                np.multiply(column[block] - middle, factor, out=target, casting="same_kind")
             lifted[-1] = 1.0
             scores = factors @ lifted
             # With the level written into each score's last bits, `min` does the work of a slow `argmin`.
@@ -74,13 +74,16 @@ def _by_product(values: Table, centers: Floats, scales: Floats, precision: type[
             bits &= ~level_bits
             bits |= levels
             best = scores.min(axis=0)
-            labels[block] = np.minimum(best.view(integer) & level_bits, k - 1)
+            labels[block] = best.view(integer) & level_bits
             # Read as unsigned, non-negative floats keep their order. Less one, the best's own 0 wraps round to last.
             scores -= best
             bits -= 1
             margin = (bits.view(f"u{bits.itemsize}").min(axis=0) + 1).view(precision)
-            size = np.einsum("ij,ij->j", lifted[:-1], lifted[:-1]) + np.abs(best)
-            margins[block] = np.where(margin > doubt * size + 1e-30, margin, 0.0)
+            noise = np.einsum("ij,ij->j", lifted[:-1], lifted[:-1])
+            noise += np.abs(best, out=best)
+            noise *= doubt
+            margins[block] = margin
+            margins[block][np.flatnonzero(~(margin > noise + 1e-30))] = 0.0
     return Nearest(labels, margins)
 
 

@@ -47,6 +47,7 @@ class Effort:
         runs = (
             self.runs if self.is_exhaustive and k <= 50 else int(np.clip(self.runs * 10 * room**0.5 / k, 3, self.runs))
         )
+        runs = runs if self.is_exhaustive else min(runs, 2 + 3 * k)
         patience = min(self.patience * room, (600 if self.is_exhaustive else 12) / k)
         return replace(self, runs=runs, steps=ceil(self.steps * room**0.6), patience=patience, first_sample=sample)
 
@@ -98,7 +99,10 @@ def _rough_centers(rows: WeightedRows, scales: Floats, k: int, rng: np.random.Ge
 
 def _explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
     """Restart, then keep trying to move one of the best run's centres elsewhere."""
-    pool = lloyd(grid, seeded(grid, effort.runs, rng), effort.steps + 1).best(effort.runs)
+    pool = lloyd(grid, seeded(grid, effort.runs, rng), effort.steps + 1)
+    errors, pool = grid.errors(pool.totals), pool.best(effort.runs)
+    if not effort.is_exhaustive and grid.size > 20 * grid.k and np.mean(errors <= 1.001 * errors.min()) > 0.75:
+        return pool  # Nearly all restarts agree.
     patience = effort.patience * grid.k
     while patience > 0:
         before = grid.errors(pool.totals[0])

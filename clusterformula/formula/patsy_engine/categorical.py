@@ -1,6 +1,7 @@
 """Categorical values in a form that patsy takes whole, instead of row by row."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from patsy.categorical import CategoricalSniffer, categorical_to_int
 
 
 class Codes:
-    """Looks to patsy like a pandas categorical with a contrast. Codes are computed only if it asks."""
+    """Looks to patsy like a pandas categorical with a contrast. Codes are computed once, and only if it asks."""
 
     dtype = pd.CategoricalDtype()
 
@@ -19,7 +20,7 @@ class Codes:
     ) -> None:
         self.categories, self._compute, self.contrast, self.values = categories, compute, contrast, values
 
-    @property
+    @cached_property
     def codes(self) -> Any:
         return self._compute()
 

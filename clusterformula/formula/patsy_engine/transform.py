@@ -147,7 +147,7 @@ class WatchedMatrix(np.ndarray):
         if self.watcher and isinstance(key, tuple) and isinstance(key[0], np.ndarray) and isinstance(key[1], int):
             owner, levels = self.watcher
             owner.check_rows(levels, key[0])
-            return np.append(plain[:, key[1]], np.nan).take(key[0])
+            return np.append(plain[:, key[1]], np.nan).take(key[0], mode="clip")
         return plain[key]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
