@@ -120,7 +120,7 @@ def _split(argument: Any, name: str | None) -> list[tuple[str, Any]]:
     argument = as_frame(getattr(argument, "__wrapped__", argument))
     if isinstance(argument, pd.DataFrame):
         # Taking a small frame apart column by column can cost more than clustering it.
-        is_plain = len(argument) < 10_000 and all(dtype == np.float64 for dtype in argument.dtypes)
+        is_plain = len(argument) < 10_000 and set(argument.dtypes.to_numpy()) == {np.dtype(float)}
         columns = (
             np.ascontiguousarray(argument.to_numpy().T) if is_plain else [column for _, column in argument.items()]
         )

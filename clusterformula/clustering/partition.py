@@ -225,7 +225,7 @@ def refuse_misplaced(own: Sequence[str], given: Sequence[str]) -> None:
 
 def by_name(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """The columns of `frame` with these names, in this order."""
-    labels = [str(label) for label in frame.columns]
+    labels = [str(label) for label in frame.columns.tolist()]
     if labels == list(names):
         return frame
     for name in names:

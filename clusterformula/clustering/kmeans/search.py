@@ -42,10 +42,10 @@ class Effort:
 
     def scaled(self, rows: int, k: int) -> "Effort":
         """Larger tables afford a longer search, since reading them costs more. Many clusters afford fewer runs."""
-        room = float(np.clip((rows / 2500) ** 0.6, 1, 6))
+        room = min(max((rows / 2500) ** 0.6, 1), 6)
         sample = max(self.first_sample, min(rows // 24, 4 * self.first_sample), 20 * k)
         runs = (
-            self.runs if self.is_exhaustive and k <= 50 else int(np.clip(self.runs * 10 * room**0.5 / k, 3, self.runs))
+            self.runs if self.is_exhaustive and k <= 50 else min(max(int(self.runs * 10 * room**0.5 / k), 3), self.runs)
         )
         runs = runs if self.is_exhaustive else min(runs, 2 + 3 * k)
         patience = min(self.patience * room, (600 if self.is_exhaustive else 12) / k)
@@ -64,27 +64,31 @@ def kmeans(rows: WeightedRows, scales: Floats, k: int, effort: Effort, seed: int
     if k in (1, count):
         return _settled(rows, np.arange(count) % k, scales, k)
     effort = effort.scaled(count, k)
-    size = effort.first_sample
-    if count <= 2 * size:
+    if count <= 2 * effort.first_sample:
         grid = Placement(rows, scales, k).grid
         return _settled(rows, _finish(grid, _explore(grid, effort, rng)), scales, k)
+    return _race(rows, scales, k, effort, rng)
 
+
+def _race(rows: WeightedRows, scales: Floats, k: int, effort: Effort, rng: np.random.Generator) -> tuple[Floats, Ints]:
+    """Explore a small sample. Solutions too close to call there go on to a larger one, in a shrinking field."""
+    count, size, field = len(rows.weights), effort.first_sample, effort.runs
     sampler = Sampler(rows, _rough_centers(rows, scales, k, rng), scales)
     place = Placement(sampler.draw(size, rng), scales, k)
-    pool, field = _explore(place.grid, effort, rng), effort.runs
+    pool = _explore(place.grid, effort, rng)
     while True:
         pool = contenders(place.grid, pool, field, _SAMPLING_NOISE / size**0.5)
         centers = place.from_grid(means(pool.totals))
-        if count > _LARGEST_SAMPLE and size >= (count / 100 if len(centers) == 1 else min(count / 4, _LARGEST_SAMPLE)):
-            return settle(rows, centers[0], scales)
-        if size >= _LARGEST_SAMPLE:
+        enough = min(count / (100 if len(centers) == 1 else 4), _LARGEST_SAMPLE)
+        if count > _LARGEST_SAMPLE and size >= enough:
             return settle(rows, centers[0], scales)
         size, field = size * _GROWTH, max(field * 3 // 5, 1)
-        place = Placement(rows if count <= 2 * size else sampler.draw(size, rng), scales, k)
+        is_whole = count <= 2.5 * size
+        place = Placement(rows if is_whole else sampler.draw(size, rng), scales, k)
         pool = lloyd(place.grid, place.to_grid(centers), _RACE_STEPS).best(len(centers))
-        if count <= 2 * size:
-            if count > _LARGEST_SAMPLE:
-                return settle(rows, place.from_grid(means(pool.totals[0])), scales)
+        if is_whole and count > _LARGEST_SAMPLE:
+            return settle(rows, place.from_grid(means(pool.totals[0])), scales)
+        if is_whole:
             return _settled(rows, _finish(place.grid, pool), scales, k)
         if size < min(count / 6, _LARGEST_SAMPLE):
             pool = pool.joined(_variations(place.grid, pool, min(field, 2 * len(centers)), _RACE_STEPS, rng))
@@ -104,9 +108,11 @@ def _explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
     if not effort.is_exhaustive and grid.size > 20 * grid.k and np.mean(errors <= 1.001 * errors.min()) > 0.75:
         return pool  # Nearly all restarts agree.
     patience = effort.patience * grid.k
+    # On tiny tables the time goes to the number of NumPy's calls, not their size, so more swaps come cheap.
+    swaps = round(effort.runs * min(max(2500 / (grid.size * grid.k), 1), 2.5))
     while patience > 0:
         before = grid.errors(pool.totals[0])
-        tried = _variations(grid, pool, effort.runs, effort.steps, rng)
+        tried = _variations(grid, pool, swaps, effort.steps, rng)
         if effort.is_exhaustive:
             tried = hartigan(grid, tried.best(_FINALISTS + 1), effort.steps * 2)
         pool = pool.joined(tried).best(2 * effort.runs)

@@ -46,6 +46,6 @@ def _draw(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
     runs, size = mass.shape
     running = np.cumsum(mass)
     ends = running[size - 1 :: size, None]
-    shares = rng.random((runs, count)) * np.diff(ends, axis=0, prepend=0.0)
+    shares = rng.random((runs, count)) * (ends - running[::size, None] + mass[:, :1])
     drawn: Ints = np.minimum(np.searchsorted(running, ends - shares), running.size - 1) % size
     return drawn
