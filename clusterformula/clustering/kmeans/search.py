@@ -15,6 +15,9 @@ from clusterformula.clustering.kmeans.sample import Sampler
 from clusterformula.clustering.kmeans.settle import settle
 from clusterformula.clustering.kmeans.starts import seeded, swapped
 
+_Solution = tuple[Floats, Ints | None]
+"""Centres and, if the search covered all the rows, the labels whose means they are."""
+
 _GROWTH = 4
 _RACE_STEPS = 9
 _LAST_STEPS = 60
@@ -61,16 +64,18 @@ EFFORTS = {
 def kmeans(rows: WeightedRows, scales: Floats, k: int, effort: Effort, seed: int) -> tuple[Floats, Ints]:
     """Centres in level order, and labels, for at least `k` distinct rows."""
     count, rng = len(rows.weights), np.random.default_rng(seed)
-    if k in (1, count):
-        return _settled(rows, np.arange(count) % k, scales, k)
     effort = effort.scaled(count, k)
-    if count <= 2 * effort.first_sample:
+    if k in (1, count):
+        centers, labels = _with_centers(rows, np.arange(count) % k, k)
+    elif count <= 2 * effort.first_sample:
         grid = Placement(rows, scales, k).grid
-        return _settled(rows, _finish(grid, _explore(grid, effort, rng)), scales, k)
-    return _race(rows, scales, k, effort, rng)
+        centers, labels = _with_centers(rows, _finish(grid, _explore(grid, effort, rng)), k)
+    else:
+        centers, labels = _race(rows, scales, k, effort, rng)
+    return settle(rows, centers, scales, labels)
 
 
-def _race(rows: WeightedRows, scales: Floats, k: int, effort: Effort, rng: np.random.Generator) -> tuple[Floats, Ints]:
+def _race(rows: WeightedRows, scales: Floats, k: int, effort: Effort, rng: np.random.Generator) -> _Solution:
     """Explore a small sample. Solutions too close to call there go on to a larger one, in a shrinking field."""
     count, size, field = len(rows.weights), effort.first_sample, effort.runs
     sampler = Sampler(rows, _rough_centers(rows, scales, k, rng), scales)
@@ -81,15 +86,15 @@ def _race(rows: WeightedRows, scales: Floats, k: int, effort: Effort, rng: np.ra
         centers = place.from_grid(means(pool.totals))
         enough = min(count / (100 if len(centers) == 1 else 4), _LARGEST_SAMPLE)
         if count > _LARGEST_SAMPLE and size >= enough:
-            return settle(rows, centers[0], scales)
+            return centers[0], None
         size, field = size * _GROWTH, max(field * 3 // 5, 1)
         is_whole = count <= 2.5 * size
         place = Placement(rows if is_whole else sampler.draw(size, rng), scales, k)
         pool = lloyd(place.grid, place.to_grid(centers), _RACE_STEPS).best(len(centers))
         if is_whole and count > _LARGEST_SAMPLE:
-            return settle(rows, place.from_grid(means(pool.totals[0])), scales)
+            return place.from_grid(means(pool.totals[0])), None
         if is_whole:
-            return _settled(rows, _finish(place.grid, pool), scales, k)
+            return _with_centers(rows, _finish(place.grid, pool), k)
         if size < min(count / 6, _LARGEST_SAMPLE):
             pool = pool.joined(_variations(place.grid, pool, min(field, 2 * len(centers)), _RACE_STEPS, rng))
 
@@ -144,5 +149,5 @@ def _finish(grid: Grid, pool: Runs) -> Ints:
     return labels
 
 
-def _settled(rows: WeightedRows, labels: Ints, scales: Floats, k: int) -> tuple[Floats, Ints]:
-    return settle(rows, cluster_centers(rows, labels, k)[0], scales, labels)
+def _with_centers(rows: WeightedRows, labels: Ints, k: int) -> _Solution:
+    return cluster_centers(rows, labels, k)[0], labels
