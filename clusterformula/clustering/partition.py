@@ -45,7 +45,8 @@ class Partition:
 
     def __post_init__(self) -> None:
         for array in (*vars(self.rule).values(), *self.profile, *(self.crown or ())):
-            if isinstance(array, np.ndarray):
+            if isinstance(array, np.ndarray) and array.flags.writeable:
+                array += 0  # Turns -0.0 into 0.0; which of them stands for both would depend on the row order.
                 array.flags.writeable = False
 
     @property

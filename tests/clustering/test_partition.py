@@ -86,3 +86,8 @@ def test_prints_as_a_table_with_names_as_text():
     assert repr(part).splitlines()[0] == "Partition of <b>: k=2, by k-means"
     assert "8.5" in repr(part)
     assert "<b>" not in part._repr_html_()
+
+
+@pytest.mark.parametrize("learn", [cf.kmeans, cf.hierarchical])
+def test_the_sign_of_zero_leaves_no_trace(learn):
+    assert learn([-0.0, 1, 8, 9], 2) == learn([0.0, 1, 8, 9], 2)

@@ -200,3 +200,10 @@ def test_select_k_repeats_and_notices_the_edge_of_its_range(data):
     expected = cf.compare("x ~ kcluster(truth, k=2)", data, cv=3, repeats=2).table["cv_rmse"]["cluster"]
     assert chosen.nested_rmse == pytest.approx(expected)
     assert "largest tried" in chosen.notes[0]
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_bar_appears_once_the_quiet_time_is_over(data, monkeypatch, capsys, progress):
+    monkeypatch.setattr("clusterformula.progress._QUIET_SECONDS", 0)
+    cf.compare("y ~ kcluster(x)", data, progress=progress)
+    assert ("Cross-validating" in capsys.readouterr().err) == progress
