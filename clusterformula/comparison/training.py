@@ -96,7 +96,7 @@ class Training:
             if fit.df_model + fit.model.k_constant < rank:
                 raise ClusterFormulaError(
                     f"statsmodels cannot fit {formula} accurately: its columns differ too much in size or offset, "
-                    "and it drops one. Centre or rescale them, as in center(x)**2 or I(x / 1000)."
+                    "and it drops one. Centre or rescale them, as in I(center(x)**2) or I(x / 1000)."
                 )
             return least_squares_row(formula, fit, weights.sum())
         everything = np.arange(len(observed))
