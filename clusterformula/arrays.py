@@ -35,7 +35,7 @@ def totals_by(labels: Ints, values: Floats, count: int = 0) -> Floats:
     return np.bincount(labels, values, count).astype(float, copy=False)
 
 
-def run_starts(labels: Ints) -> Ints:
+def run_starts(labels: Ints | Floats) -> Ints:
     """Where each run of equal labels begins."""
     return np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
 

@@ -126,8 +126,10 @@ def balanced_frame(values: Floats, scales: Floats) -> tuple[Floats, Floats]:
     """An origin and units in which the squares of neither the usual rows nor a wild one leave the range of floats."""
     origin = typical_row(values)
     reach = (np.abs(values.T / 2 - origin / 2) / scales).max(axis=1)
-    usual = float(np.median(reach[reach > 0])) if reach.any() else 1.0
-    return origin, scales * (usual * min(float(reach.max()) / usual, _WIDEST**2) ** 0.5 if reach.any() else 1.0)
+    if not reach.any():
+        return origin, scales
+    usual = float(np.median(reach[reach > 0]))
+    return origin, scales * (usual * min(float(reach.max()) / usual, _WIDEST**2) ** 0.5)
 
 
 def in_frame(values: Floats, origin: Floats, units: Floats) -> Floats:

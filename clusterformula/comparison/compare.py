@@ -49,11 +49,9 @@ def compare_in_memory(study: Study, request: Request) -> Comparison:
     estimator = study.estimator
     training = Training(study, specifications, geometry)
     fits, tests = training.fits, training.tests(request.cov_type)
-    validations, notes = (
-        {},
-        dropped_rows_note(len(study.frame), len(study.rows))
-        + training.notes(request.cov_type, request.groups is not None),
-    )
+    notes = dropped_rows_note(len(study.frame), len(study.rows))
+    notes += training.notes(request.cov_type, request.groups is not None)
+    validations = {}
     if request.cv is not None:
         plan = plan_folds(study, request.cv, request.repeats, request.groups, request.seed)
         fitter = CrossFitter(study, [Candidate(own.design, {}) for own in specifications.values()])

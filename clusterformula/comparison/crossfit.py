@@ -79,10 +79,8 @@ class CrossFitter:
             except TooFewRowsError:
                 continue
             columns = assemble(blocks, values, len(rows))
-            predictions[index], self.widths[index] = (
-                self._study.estimator.predict_held_out(columns, *fold),
-                len(columns),
-            )
+            predictions[index] = self._study.estimator.predict_held_out(columns, *fold)
+            self.widths[index] = len(columns)
         return predictions
 
     def _relearn(self, train: Ints) -> dict[str, Any]:

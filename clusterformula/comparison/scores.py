@@ -117,5 +117,6 @@ def _chance_variance(loss: Floats, widths: Sequence[int], trained_on: float) -> 
     Where they happen to come out near zero, the rows' losses hardly differ and hide this variance.
     """
     extra = np.maximum(np.abs(np.subtract.outer(widths, widths)), 1 - np.eye(len(widths)))
+    # select_k scores one more prediction, that of its nested choice, which has no width and is never compared.
     variance: Floats = 2 * extra * np.square(np.minimum.outer(loss, loss)[: len(widths), : len(widths)] / trained_on)
     return variance

@@ -66,12 +66,8 @@ def _test_groups(study: Study, test: pd.DataFrame, groups: Any) -> Ints | None:
 
 def _test_response(study: Study, test: pd.DataFrame) -> tuple[Response, list[str]]:
     left_side = study.build([(code,) for code in study.response], study.caller_names)
-    observed, weights, offset, notes = (
-        _test_matrix(left_side.design, " + ".join(study.response), test),
-        np.ones(len(test)),
-        np.zeros(len(test)),
-        [],
-    )
+    observed = _test_matrix(left_side.design, " + ".join(study.response), test)
+    weights, offset, notes = np.ones(len(test)), np.zeros(len(test)), []
     if len(observed) == 2:  # Successes and failures.
         weights = observed.sum(axis=0)
         observed = observed / np.where(weights > 0, weights, np.nan)

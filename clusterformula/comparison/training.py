@@ -1,6 +1,7 @@
 """What the fitted rows say about each specification: its fit, and the tests between nested ones."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -88,9 +89,15 @@ class Training:
         whitened = self._geometry.spans[name].coefficients.T @ self._specifications[name].columns
         return float((np.square(whitened).sum(axis=0) * self._estimator.response.weights).max())
 
+    @cached_property
+    def _null_means(self) -> Floats:
+        """Those of the model with only an intercept."""
+        everything = np.arange(len(self._estimator.response.values))
+        return self._estimator.predict_held_out(np.ones((1, len(everything))), everything, everything)
+
     def _row(self, name: str) -> dict[str, Any]:
         estimator, fit, formula = self._estimator, self.fits[name], self._specifications[name].formula
-        observed, weights, _, offset, link = estimator.response
+        observed, weights = estimator.response.values, estimator.response.weights
         rank = self._geometry.spans[name].rank
         if estimator.family is None:
             if fit.df_model + fit.model.k_constant < rank:
@@ -99,11 +106,9 @@ class Training:
                     "and it drops one. Centre or rescale them, as in I(center(x)**2) or I(x / 1000)."
                 )
             return least_squares_row(formula, fit, weights.sum())
-        everything = np.arange(len(observed))
-        null = estimator.predict_held_out(np.ones((1, len(observed))), everything, everything)
+        predicted = estimator.fitted_means(fit)
         with np.errstate(all="ignore"):
-            predicted = link.inverse(fit.model.exog @ np.asarray(fit.params) + offset)
-            deviance, null_deviance = estimator.loss(observed, np.array([predicted, null])) @ weights
+            deviance, null_deviance = estimator.loss(observed, np.array([predicted, self._null_means])) @ weights
             sse, mean = weights @ np.square(observed - predicted), deviance / weights.sum()
             figures = {"r2": 1 - deviance / null_deviance, "aic": fit.aic, "bic": log_likelihood_bic(fit)}
         if not (np.isfinite(deviance) and estimator.allows(predicted) and has_converged(fit, or_separated=True)):

@@ -127,7 +127,6 @@ def require_estimable(term: ClusterTerm, span: Span, gradients: Floats) -> None:
     if len(levels):
         raise ClusterFormulaError(
             f"The adjusted mean of cluster {', '.join(map(str, levels))} of {term.call} cannot be estimated: "
-            "the cluster "
-            "never meets some level of a covariate, or coincides with one. Merge sparse levels, lower k, "
-            "or use adjusted=False."
+            "the cluster never meets some level of a covariate, or coincides with one. "
+            "Merge sparse levels, lower k, or use adjusted=False."
         )

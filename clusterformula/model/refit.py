@@ -165,13 +165,19 @@ class Estimator:
             model = GLM(values[train], basis, self.family, offset[train], var_weights=weights[train], hasconst=True)
             return span.coefficients @ model.fit(wls_method="qr").params, span
 
+    def fitted_means(self, result: Any) -> Floats:
+        """On the response scale, where a discrete model's own fitted values are not."""
+        with np.errstate(all="ignore"):
+            return np.asarray(
+                self.response.link.inverse(result.model.exog @ np.asarray(result.params) + self.response.offset)
+            )
+
     def overdispersion(self, result: Any) -> float | None:
         """Pearson's dispersion, if counts clearly vary more than a family with a fixed scale allows."""
         if self.family is None or self.is_binary or result.scale != 1 or result.df_resid <= 0:
             return None
-        values, weights, _, offset, link = self.response
+        values, weights, means = self.response.values, self.response.weights, self.fitted_means(result)
         with np.errstate(all="ignore"):
-            means = link.inverse(result.model.exog @ np.asarray(result.params) + offset)
             dispersion = float(weights @ (np.square(values - means) / self.family.variance(means)) / result.df_resid)
         return dispersion if dispersion > max(1.2, 1 + 3 * (2 / result.df_resid) ** 0.5) else None
 

@@ -120,8 +120,7 @@ def _announce_stored_rows(spec: Any) -> None:
         if term.partition.rule.rows is not None:
             warnings.warn(
                 f"Despite remove_data, the saved model holds the {term.partition.rule.rows.shape[1]} distinct "
-                "training rows "
-                f"of {', '.join(term.partition.columns)}: {term.call} assigns new rows by them. "
+                f"training rows of {', '.join(term.partition.columns)}: {term.call} assigns new rows by them. "
                 "kcluster stores no rows.",
                 stacklevel=2,
             )

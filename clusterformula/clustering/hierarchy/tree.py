@@ -35,8 +35,7 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
         raise ClusterFormulaError(
             f"{linkage} linkage on {len(values)} columns compares all pairs of rows, which for {count:,} distinct "
             f"rows needs {8 * count**2 / 1e9:,.0f} GB. The limit is {MOST_PAIRWISE_ROWS:,} distinct rows. "
-            "Use kcluster, "
-            f"or linkage='ward' on at most {_MOST_TREE_COLUMNS} columns, or round the columns."
+            f"Use kcluster, or linkage='ward' on at most {_MOST_TREE_COLUMNS} columns, or round the columns."
         )
     elif not counts_matter:
         merges = _by_scipy(points, np.arange(count), linkage)

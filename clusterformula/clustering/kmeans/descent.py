@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints
+from clusterformula.arrays import Floats, Ints, run_starts
 from clusterformula.clustering.kmeans.grid import Grid, gains, means
 
 _OVERSHOOT = 0.8
@@ -20,7 +20,7 @@ class Runs(NamedTuple):
         """The leading runs, best first, without copies of one solution."""
         explained = gains(self.totals)
         order = np.argsort(-explained, kind="stable")
-        order = order[np.concatenate([[True], explained[order[1:]] != explained[order[:-1]]])][:count]
+        order = order[run_starts(explained[order])][:count]
         return Runs(self.labels[order], self.totals[order])
 
     def joined(self, other: "Runs") -> "Runs":

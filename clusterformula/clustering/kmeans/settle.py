@@ -44,11 +44,13 @@ def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | N
         is_settled = previous is not None and not (moved or is_sliding)
         if not _all_occupied(labels, k):
             centers, labels = _reseeded(rows, centers, labels, scales), None
-        elif is_settled or passes >= _MOST_PASSES or (count > _LARGE and gain < _NEGLIGIBLE):
+        elif is_settled or passes >= _MOST_PASSES or gain < _NEGLIGIBLE:
             return centers, labels
         else:
             size = max(min(moved * _BORDER_PER_MOVED_ROW, count // _BORDER_SHARE), _SMALLEST_BORDER)
-            means, gain = _settle_border(rows, labels, margins, size, centers, scales)
+            means, sizes = _settle_border(rows, labels, margins, size, centers, scales)
+            if count > _LARGE:
+                gain = _relative_gain(centers, means, sizes, scales)
             # On a long slope the border is used up before the centres arrive, so they are sent further along.
             is_sliding = count > _LARGE and 0 < passes < _MOST_PASSES - 2 and gain > _NEGLIGIBLE and moved > count / 300
             centers = means + _OVERSHOOT * (means - centers) if is_sliding else means
@@ -57,8 +59,8 @@ def settle(rows: WeightedRows, centers: Floats, scales: Floats, labels: Ints | N
 
 def _settle_border(
     rows: WeightedRows, labels: Ints, margins: Floats, size: int, centers: Floats, scales: Floats
-) -> tuple[Floats, float]:
-    """Relabel, in place, about `size` rows nearest a boundary. Returns the new means and the relative gain.
+) -> tuple[Floats, Floats]:
+    """Relabel, in place, about `size` rows nearest a boundary. Returns the new means and weights.
 
     Only those rows can change sides when centres move a little. The rest of each cluster
     becomes one heavy point at its mean, which leaves a small k-means problem with the same centres.
@@ -83,8 +85,7 @@ def _settle_border(
     relabelled[len(border) :] = solid
     moved_centers = shifted_centers(centers, pulls(small, relabelled, centers))[0]
     labels[border] = relabelled[: len(border)] = nearest_center(near.values, moved_centers, scales).labels
-    after, sizes = shifted_centers(centers, pulls(small, relabelled, centers))
-    return after, _relative_gain(centers, after, sizes, scales)
+    return shifted_centers(centers, pulls(small, relabelled, centers))
 
 
 def _relative_gain(before: Floats, after: Floats, sizes: Floats, scales: Floats) -> float:
