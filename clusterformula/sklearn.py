@@ -11,6 +11,7 @@ from clusterformula.api import hierarchical, kmeans
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.partition import Partition
 from clusterformula.clustering.training import TooFewRowsError
+from clusterformula.columns import read_table
 from clusterformula.errors import ClusterFormulaError, import_extra
 
 import_extra("sklearn", "sklearn")
@@ -167,7 +168,7 @@ class ClusterEncoder(TransformerMixin, BaseEstimator):
         return keywords
 
     def _read(self, X: Any, *, reset: bool) -> pd.DataFrame:
-        """`X` under the names that it had in `fit`. A data frame keeps its columns' types."""
+        """`X` under its own names, or else those in `fit`. A frame keeps its columns' types."""
         if hasattr(X, "to_pandas"):
             X = X.to_pandas()
         if not isinstance(X, pd.DataFrame):
@@ -176,15 +177,16 @@ class ClusterEncoder(TransformerMixin, BaseEstimator):
             X = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
             _require_scalars(X)
         validate_data(self, X, reset=reset, skip_check_array=True)
+        if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
+            return X
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
         return pd.DataFrame(X, copy=False).set_axis(list(names), axis=1)
 
     def _label(self, partition: Partition, table: pd.DataFrame) -> Ints:
-        # Columns are matched by position: a reused partition may spell them otherwise.
-        clustered = [name for name in table.columns if name != self.unit]
-        table = table.rename(columns=dict(zip(clustered, partition.columns, strict=True)))
-        labels: Ints = partition.assign(table, unit=self.unit)
-        return labels
+        """Columns that have names are matched by them, and any others by position."""
+        columns = read_table(table, None, self.unit)[0]
+        partition.require_names(columns)
+        return partition.label(columns).astype(np.intp)
 
 
 class _CellTypeError(ClusterFormulaError, TypeError):

@@ -75,7 +75,7 @@ DAYS = pd.date_range("2020-01-01", periods=4)
         (pd.Series(2**62 + np.arange(4)), pd.Series(2**62 + np.arange(4), dtype=object)),
         (pd.Series(list("dcba"), dtype="category"), pd.Series(list("dcba"), dtype="string")),
         (pd.Series(DAYS), pd.Series(DAYS.date)),
-        (pd.Series([1, "1", 2.5, ("a", 1)]), pd.Series([1.0, "1", 2.5, ("a", 1.0)])),
+        (pd.Series([1, "2", 2.5, ("a", 1)]), pd.Series([1.0, "2", 2.5, ("a", 1.0)])),
     ],
 )
 def test_labels_are_matched_by_value(trained, given):

@@ -16,7 +16,13 @@ from clusterformula.columns.level_values import (
     holds_text,
     sorted_levels,
 )
-from clusterformula.columns.mistyped import may_be_mistyped, telling_example
+from clusterformula.columns.mistyped import (
+    is_blank,
+    may_be_labelled_numbers,
+    may_be_mistyped,
+    refuse_lookalikes,
+    telling_example,
+)
 from clusterformula.errors import ClusterFormulaError
 
 MOST_LEVELS = 100
@@ -37,6 +43,8 @@ class Category(ColumnKind, tag="category"):
     """Whether the column was plain text, which nobody declared to be categories."""
     row_count: int = field(default=0, compare=False)
     """Of the rows that were read and had a value. A stored kind has none."""
+    is_declared: bool = field(default=False, compare=False, kw_only=True)
+    """Whether a formula has it in C(), which takes every level as it stands."""
 
     @classmethod
     def read(cls, column: RawColumn) -> Reading | None:
@@ -71,6 +79,7 @@ class Category(ColumnKind, tag="category"):
                 "right decimal= and na_values=. If it holds categories, say so with "
                 f'.astype("category"), or with C({self.name}) in a formula.'
             )
+        self._require_meant_levels()
         count = len(self.levels)
         if count > MOST_LEVELS:
             problem = f"has {count:,} levels, and the limit is {MOST_LEVELS}"
@@ -82,6 +91,27 @@ class Category(ColumnKind, tag="category"):
             f"{self.name!r} {problem}. If it names the units to be clustered, such as firms or "
             f"postcodes, pass it as unit= instead. Otherwise {self._other_remedy}."
         )
+
+    def _require_meant_levels(self) -> None:
+        for blank in filter(is_blank, self.levels):
+            raise ClusterFormulaError(
+                f"{self.name!r} has the blank text {blank!r}, as exported files write a missing "
+                f"value. Make it missing, with .mask(data[{self.name!r}] == {blank!r}), or give "
+                'that level a name such as "none".'
+            )
+        if self.is_declared:
+            return
+        declaring = f"write C({self.name}) in the formula"
+        if self.is_text:
+            declaring += ', or convert it with .astype("category")'
+        refuse_lookalikes(repr(self.name), self.levels, self.is_text, declaring)
+        if may_be_labelled_numbers(self.levels, isinstance(self, OrderedCategory)):
+            raise ClusterFormulaError(
+                f"{self.name!r} holds {self.contents} that are numbers, {_listed(self.levels)}, "
+                "as when a quantity has a value label in Stata or SPSS. Convert it with "
+                'pd.to_numeric(column.astype(object), errors="coerce"). If they are categories, '
+                f"{declaring}, or rename them as text."
+            )
 
     @property
     def _other_remedy(self) -> str:

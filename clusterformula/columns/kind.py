@@ -116,6 +116,9 @@ class ColumnKind:
         """
         raise NotImplementedError
 
+    def require_clusterable(self) -> None:
+        """Refuse to learn from a column that is probably not what its type says."""
+
     def merged(self, other: "ColumnKind") -> "ColumnKind":
         """As if declared on its own rows together with those of `other`."""
         return self

@@ -18,8 +18,7 @@ def has_levels(kinds: Sequence[ColumnKind]) -> bool:
 def require_clusterable(kinds: Sequence[ColumnKind]) -> None:
     """A kind describes the whole column that was read, so a fold passes if the fit did."""
     for kind in kinds:
-        if isinstance(kind, Category):
-            kind.require_clusterable()
+        kind.require_clusterable()
 
 
 def narrowed(columns: Columns) -> Columns:

@@ -1,6 +1,7 @@
 """From any table, or list of columns, to `Columns`."""
 
 import datetime
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -112,6 +113,12 @@ def _is_list_of_series(argument: Any) -> bool:
 
 def _split_frame(frame: pd.DataFrame) -> list[RawColumn]:
     labels: list[object] = list(frame.columns.tolist())
+    for name, count in Counter(map(str, labels)).items():
+        if count > 1:
+            raise ClusterFormulaError(
+                f"The data has {count} columns named {name!r}, as after joining two tables. Rename "
+                "or drop all but the one that you mean."
+            )
     is_named = labels != list(range(len(labels)))
     return [
         RawColumn(str(label), column, is_named)

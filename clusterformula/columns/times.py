@@ -1,7 +1,8 @@
 """Datetimes and timedeltas. Their values are microseconds, since 1970 in UTC for datetimes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ class _Time(ColumnKind):
 @dataclass(frozen=True)
 class Datetime(_Time, tag="datetime"):
     zone: str | None = None
+    has_mixed_offsets: bool = field(default=False, compare=False, kw_only=True)
+    """Whether no one named zone or offset gives the clock times that were read."""
 
     end_words = ("early", "late")
 
@@ -59,7 +62,25 @@ class Datetime(_Time, tag="datetime"):
         else:
             return None
         times = pd.DatetimeIndex(series)
-        return cls(column.name, _zone_name(times))._reading(times)
+        if times.tz is None:
+            return cls(column.name)._reading(times)
+        zone = _zone_name(times if column.object_type is None else column.present_objects)
+        return cls(column.name, zone or "UTC", has_mixed_offsets=zone is None)._reading(times)
+
+    def require_clusterable(self) -> None:
+        if self.has_mixed_offsets:
+            raise ClusterFormulaError(
+                f"{self.name!r} mixes offsets from UTC, as summer and winter times do, and names "
+                "no one zone in which to read and show its dates. Give it one, as with "
+                'pd.to_datetime(column, utc=True).dt.tz_convert("Europe/Paris").'
+            )
+
+    def to_state(self) -> dict[str, Any]:
+        return {"name": self.name, "is_named": self.is_named, "zone": self.zone}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Datetime":
+        return cls(state["name"], state["zone"], is_named=state["is_named"])
 
     @property
     def contents(self) -> str:
@@ -158,8 +179,17 @@ def _objects_as_datetimes(column: RawColumn) -> "pd.Series[Any]":
     return pd.Series(objects.astype("M8[us]"))
 
 
-def _zone_name(times: pd.DatetimeIndex) -> str | None:
-    if times.tz is None:
+def _zone_name(times: Any) -> str | None:
+    """A name that can be stored: their one zone's, or else their one offset's, if they have one."""
+    is_typed = isinstance(times, pd.DatetimeIndex)
+    zones = [times.tz] if is_typed else [time.tzinfo for time in times]
+    names = {getattr(zone, "key", None) or getattr(zone, "zone", None) for zone in zones}
+    if len(names) == 1 and None not in names:
+        return names.pop()
+    if is_typed:
+        offsets = set((times.tz_localize(None) - times.tz_convert(None)).dropna().unique())
+    else:
+        offsets = {time.utcoffset() for time in times}
+    if len(offsets) > 1:
         return None
-    # A zone without a standard name could not be stored, so such times are shown in UTC.
-    return getattr(times.tz, "key", None) or getattr(times.tz, "zone", None) or "UTC"
+    return str(datetime.timezone(next(iter(offsets), datetime.timedelta())))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Bools, Ints
+from clusterformula.columns.mistyped import is_blank, refuse_lookalikes
 from clusterformula.errors import ClusterFormulaError
 
 Label = int | float | str
@@ -26,6 +27,8 @@ class Units:
     """Each row's position in `labels`, or -1 where it has none."""
     labels: "pd.Index[Any]"
     """Distinct and ascending, numbers before text, so that row order plays no part."""
+    is_text: bool = False
+    """Whether the column was plain text, which nobody declared to be categories."""
 
     @classmethod
     def of(cls, column: "pd.Series[Any]", name: str | None) -> "Units":
@@ -40,7 +43,14 @@ class Units:
         else:
             labels = np.array(list(map(_plain, distinct.tolist())), dtype=object)
         positions, ascending = pd.factorize(labels, sort=True)
-        return cls(name, np.append(positions, -1)[codes], label_index(ascending))
+        is_text = pd.api.types.is_string_dtype(column.dtype)
+        return cls(name, np.append(positions, -1)[codes], label_index(ascending), is_text)
+
+    def require_distinct(self) -> None:
+        """Refuse one unit under two spellings."""
+        if self.labels.dtype.kind not in "if":
+            remedy = 'convert the column with .astype("category"), or number the units'
+            refuse_lookalikes(f"unit={self.name or ''}", self.labels, self.is_text, remedy)
 
     @classmethod
     def joined(cls, chunks: Sequence["Units"]) -> "Units":
@@ -59,10 +69,10 @@ def label_index(labels: Any) -> "pd.Index[Any]":
     return index
 
 
-def _plain(value: Any) -> Label:
+def _plain(value: Any) -> Label | None:
     """A value that JSON can hold, and that is the same for 7 and 7.0, or for a day in any type."""
     if isinstance(value, str):
-        return str(value)
+        return None if is_blank(value) else str(value)
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return pd.Timedelta(value).isoformat()
     if isinstance(value, datetime.date | np.datetime64):

@@ -11,14 +11,14 @@ import numpy as np
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.methods import METHODS, Method
 from clusterformula.clustering.partition import Partition
-from clusterformula.columns import Columns, concatenated, read_columns
+from clusterformula.columns import Category, Columns, concatenated, read_columns
 from clusterformula.columns.reading import refuse_reordered
 from clusterformula.columns.table import concatenated_by_name
 from clusterformula.columns.units import Units
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import refuse_relearning_callers
 from clusterformula.formula.keywords import read_method, refuse_scalar_arguments
-from clusterformula.formula.marked import unmarked
+from clusterformula.formula.marked import marked_values, unmarked
 from clusterformula.formula.new_rows import Reapplied, TrainingOnly
 from clusterformula.formula.syntax import Call, label
 from clusterformula.formula.transformed import with_transforms
@@ -127,6 +127,12 @@ class ClusterTerm(Storable, tag="term"):
             lost = [level for level in lost if level in expected]
         if not lost:
             return
+        if cause is None and not (labels >= 0).any():
+            raise ClusterFormulaError(
+                "No row is complete, so there is nothing to fit. center(), standardize() and "
+                "splines turn one gap in their column into a gap in every row. Drop the incomplete "
+                "rows first, with data.dropna(subset=[...])."
+            )
         cause, remedy = self.method.explain_empty_cluster(cause)
         names = self.partition.describe()
         listed = ", ".join(f"cluster {level} ({names[level]})" for level in lost[:_MOST_LISTED])
@@ -257,10 +263,20 @@ def read_rows(
 
 def read_arguments(call: Call, arguments: Sequence[Any]) -> Columns:
     """Columns named after the source, since np.log(x) still calls itself x."""
-    arguments = [unmarked(argument) for argument in arguments]
-    if any(code.startswith("*") for code in call.arguments):
-        return read_columns(arguments, [None] * len(arguments))
-    return read_columns(arguments, [label(code) for code in call.arguments])
+    names: list[str | None] = [None] * len(arguments)
+    if not any(code.startswith("*") for code in call.arguments):
+        names = [label(code) for code in call.arguments]
+    columns = read_columns(list(map(unmarked, arguments)), names)
+    in_c = [
+        name for name, own in zip(names, arguments, strict=True) if marked_values(own) is not None
+    ]
+    kinds = [
+        replace(kind, is_declared=True)
+        if isinstance(kind, Category) and kind.name in in_c
+        else kind
+        for kind in columns.kinds
+    ]
+    return replace(columns, kinds=tuple(kinds))
 
 
 @contextmanager

@@ -152,8 +152,18 @@ def test_unnamed_columns_are_matched_by_position(data, new):
     assert_array_equal(ClusterEncoder().fit_transform(numbered), indicators(data.truth))
     reused = ClusterEncoder(partition=cf.kmeans(table))
     assert_array_equal(reused.fit_transform(table.to_numpy()), indicators(data.truth))
-    with pytest.raises(cf.ClusterFormulaError):
-        reused.fit(data[["w", "x"]])
+
+
+def test_named_columns_are_matched_by_name(data):
+    reused = ClusterEncoder(partition=cf.kmeans(data[["x", "w"]]))
+    assert_array_equal(reused.fit_transform(data[["w", "x"]]), indicators(data.truth))
+    with pytest.raises(cf.ClusterFormulaError, match="'z'"):
+        reused.fit(data[["x", "z"]])
+    # scikit-learn checks only names that are text.
+    years = data[["x", "w"]].set_axis([2019, 2020], axis=1)
+    encoder = ClusterEncoder().fit(years)
+    assert_array_equal(encoder.transform(years[[2020, 2019]]), indicators(data.truth))
+    assert_array_equal(encoder.transform(years.to_numpy()), indicators(data.truth))
 
 
 def test_a_row_without_a_cluster_is_not_the_reference(data):

@@ -144,6 +144,7 @@ class Method:
         kinds = self.kinds_of(columns)
         if columns.units is None:
             return self.learner_of_rows(kinds, training_rows(kinds, columns, weights))
+        columns.units.require_distinct()
         means = UnitMeans.of_training(kinds, columns, weights)
         return UnitLearner(self.learner_of_rows(kinds, means.distinct()), columns.units, means)
 
