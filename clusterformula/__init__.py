@@ -9,6 +9,7 @@ from clusterformula.comparison.selection_result import Selection
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.transforms import C, as_number, hcluster, kcluster
 from clusterformula.models import pickling as _pickling
+from clusterformula.models.saving import save
 from clusterformula.plots.contrasts import plot_contrasts, plot_effects
 from clusterformula.plots.dendrogram import plot_dendrogram
 from clusterformula.plots.fit import plot_fit
@@ -51,6 +52,7 @@ __all__ = [
     "plot_effects",
     "plot_fit",
     "relabel",
+    "save",
     "scree",
     "select_k",
     "stability",

@@ -18,6 +18,8 @@ from clusterformula.models.terms import clustered_response, require_whole_factor
 
 OWN_NAMES = ("linear", "cluster", "combined")
 
+# The engines' parsers recurse once for each term of a sum, and overflow at a few hundred.
+_TERMS_IN_BRACKETS = 50
 _Term = tuple[str, ...]
 
 
@@ -74,6 +76,9 @@ def _without_redundant(design: Design, factorization: Factorization, given: Term
 
 def right_side(terms: Terms) -> str:
     parts = [":".join(map(as_factor, term)) for term in terms if term]
+    if len(parts) > 2 * _TERMS_IN_BRACKETS:
+        starts = range(0, len(parts), _TERMS_IN_BRACKETS)
+        parts = [f"({' + '.join(parts[start : start + _TERMS_IN_BRACKETS])})" for start in starts]
     if () not in terms:
         parts.insert(0, "0")
     return " + ".join(parts) or "1"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterformula.arrays import Floats, Ints
+from clusterformula.arrays import Ints
 from clusterformula.clustering.partition import Partition
 from clusterformula.columns import as_frame
 from clusterformula.comparison.formulas import also_terms, merged_names, refuse_clustered_response
@@ -153,10 +153,24 @@ def _check(fitted: LocalFit) -> None:
     refuse_clustered_response(fitted.design, fitted.response, fitted.data_columns)
     if isinstance(fitted, _Formula):
         return
+    _refuse_dropped_terms(fitted)
+    if fitted.adapter.is_subclass:
+        fitted.at_optimum()
     fitted.rows.values(fitted.design.blocks)
     for term in fitted.design.clusters:
         fitted.rows.term_inputs(term)
         fitted.labels(term)
+
+
+def _refuse_dropped_terms(fitted: LocalFit) -> None:
+    written = fitted.design.engine.parse(fitted.formula, fitted.rows.frame)[1]
+    if fitted.adapter.absorbs_intercept:
+        written = [term for term in written if term]
+    if len(written) > len(fitted.design.terms):
+        raise ClusterFormulaError(
+            f"drop_cols= took terms out of {fitted.formula}, and cannot be carried to other "
+            "specifications. Leave them out of the formula instead."
+        )
 
 
 def _require_same_model(first: LocalFit, other: LocalFit, pair: str) -> None:
@@ -203,17 +217,19 @@ def _require_same_rows(first: LocalFit, other: LocalFit, pair: str) -> None:
     own = _per_row(first, mine)
     others = _per_row(other, theirs)
     for what in sorted(own.keys() | others.keys()):
-        if (
-            what not in own
-            or what not in others
-            or not np.allclose(own[what], others[what], atol=0)
-        ):
+        if what not in own or what not in others or not _are_close(own[what], others[what]):
             raise ClusterFormulaError(f"{pair} differ in their {what}. Give them the same.")
 
 
-def _per_row(fitted: LocalFit, rows: Ints) -> dict[str, Floats | Ints]:
+def _are_close(first: Any, second: Any) -> bool:
+    if np.shape(first) != np.shape(second):
+        return False
+    return np.array_equal(first, second) or np.allclose(first, second, atol=0, equal_nan=True)
+
+
+def _per_row(fitted: LocalFit, rows: Ints) -> dict[str, Any]:
     adapter = fitted.adapter
-    values: dict[str, Floats | Ints] = {"response": adapter.observations.response[rows]}
+    values = {"response": adapter.observations.response[rows], **adapter.options(rows)}
     for keyword, own in adapter.row_arguments.items():
         is_labels = keyword in adapter.label_keywords
         values[keyword] = pd.factorize(own[rows])[0] if is_labels else own[rows]

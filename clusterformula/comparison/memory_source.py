@@ -198,7 +198,7 @@ class MemorySource(Source):
         if not groupings:
             return None
         codes = groupings[0][self._model_rows]
-        return Groups.of_fit(codes, is_in_model=not self.settings.groupings)
+        return Groups.of_fit(codes, not self.settings.groupings, self._adapter.group_column)
 
     def groupings(self, request: Request) -> list[Ints]:
         return with_units(self._declared_groupings(request), [own.codes for own in self._units])

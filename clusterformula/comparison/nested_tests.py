@@ -16,7 +16,7 @@ from clusterformula.inference.score_rows import NestedPair, score_rows
 from clusterformula.inference.score_test import independent_tests, score_tests
 from clusterformula.inference.serial import in_long_stretches
 from clusterformula.models.blocks import Blocks, InMemory
-from clusterformula.models.covariance import checked_cov_type
+from clusterformula.models.covariance import CLUSTERED_TYPES, checked_cov_type
 from clusterformula.models.estimators.base import RowScores
 from clusterformula.models.observations import FactorRows
 
@@ -43,9 +43,9 @@ class NestedTests:
             tests = CovarianceTests(self._source, self._cov_type)
             outcomes = dict(zip(pairs, tests.outcomes(training, pairs), strict=True))
             notes = tests.notes(training)
-            if self._request.groups is not None and self._cov_type != "cluster":
+            if self._request.groups is not None and self._cov_type not in CLUSTERED_TYPES:
                 notes.append("With cov_type=, the tests ignore groups=. Leave it out.")
-            elif self._source.has_units and self._cov_type != "cluster":
+            elif self._source.has_units and self._cov_type not in CLUSTERED_TYPES:
                 notes.append("With cov_type=, the tests ignore unit=. Leave cov_type out.")
         rows = []
         for restricted, full in pairs:

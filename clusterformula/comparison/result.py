@@ -11,6 +11,7 @@ import pandas as pd
 from clusterformula import markup
 from clusterformula.comparison.printing import LossReport
 from clusterformula.markup import Heading
+from clusterformula.models.pickling import keeping_design
 from clusterformula.plots.errors import plot_comparison
 from clusterformula.storage import State
 
@@ -72,7 +73,12 @@ class Comparison(LossReport, tag="comparison"):
 
     def to_state(self) -> State:
         """:meta private:"""
-        state = {**super().to_state(), "fits": self.fits}
+        fits = dict(self.fits)
+        for name, fit in fits.items():
+            # statsmodels would write the whole frame with a fit that has no cluster term.
+            if hasattr(fit, "model") and fit.model.exog is None:
+                fits[name] = keeping_design(fit)
+        state = {**super().to_state(), "fits": fits}
         del state["_fits"]
         return state
 

@@ -14,8 +14,8 @@ from clusterformula.storage.contents import COLLECTIONS, contents, shape_of
 # A cubic spline has up to this many more knots than coefficients.
 _SPARE_KNOTS = 5
 _AFTERWARDS = (
-    "No rows were written. The fit in memory has lost its data but still predicts; to save it "
-    "with the rows, fit it again and save without remove_data."
+    "No rows were written. To keep them, save without remove_data. cf.save leaves the fit and any "
+    "earlier file as they were, and statsmodels' own save does not."
 )
 
 

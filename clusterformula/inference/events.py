@@ -6,8 +6,9 @@ import numpy as np
 
 from clusterformula.arrays import Bools, Floats, totals_by
 from clusterformula.inference.estimates import Estimates, ExactLimits
-from clusterformula.models.averages import Averaging, ClusteredRows, exposure_of
+from clusterformula.models.averages import Averaging, ClusteredRows
 from clusterformula.models.blocks import Additive
+from clusterformula.models.responses import exposure_of
 
 # An optimiser stops short of an infinite coefficient, but leaves far less than one expected event.
 FEWEST_EXPECTED_EVENTS = 0.01

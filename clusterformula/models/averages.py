@@ -12,14 +12,8 @@ from clusterformula.arrays import Floats, Ints, totals_by
 from clusterformula.formula.design import Block, Design, Values, assemble
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.blocks import Additive
-from clusterformula.models.observations import DesignRows, FactorRows, Layout, Observations
-
-
-def exposure_of(observations: Observations, link: Any) -> Floats:
-    """What each row's mean is per. Under a log link, an offset is an exposure."""
-    if isinstance(link, links.Log):
-        return np.exp(observations.offset)
-    return np.broadcast_to(1.0, len(observations))
+from clusterformula.models.observations import DesignRows, FactorRows, Layout
+from clusterformula.models.responses import exposure_of
 
 
 def mean_slopes(link: Any, linear: Floats) -> Floats:

@@ -10,6 +10,10 @@ from clusterformula.arrays import Floats, Ints
 from clusterformula.errors import ClusterFormulaError
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
+CLUSTERED_TYPES = ("cluster", "cluster-crv3", "cluster-jk")
+_CLASSICAL_TYPES = ("nonrobust", "fixed scale", "naive")
+# The last two are a GEE's, as is "naive".
+_OTHER_TYPES = ("HAC", "hac-panel", "hac-groupsum", "robust", "bias_reduced")
 # statsmodels ignores case, and accepts each of these under a second name.
 _SPELLINGS = {
     **{kind.lower(): kind for kind in (*HC_TYPES, "HAC")},
@@ -53,18 +57,23 @@ class CovarianceSettings:
         if isinstance(keywords.get("groups"), tuple):
             keywords["groups"] = np.column_stack(keywords["groups"])
         kind = spelled(getattr(result, "cov_type", "nonrobust"))
+        if kind not in (*_CLASSICAL_TYPES, *HC_TYPES, *CLUSTERED_TYPES, *_OTHER_TYPES):
+            raise ClusterFormulaError(
+                f"cov_type={result.cov_type!r} is not known here, so it cannot be told which rows "
+                "depend on each other. Fit with 'cluster', 'HAC' or 'HC3' instead."
+            )
         return cls(kind, keywords, getattr(result, "use_t", None))
 
     @property
     def is_robust(self) -> bool:
         """Whether the covariance is estimated from the residuals of each row or group."""
-        return self.kind not in ("nonrobust", "fixed scale", "naive")
+        return self.kind not in _CLASSICAL_TYPES
 
     @property
     def groupings(self) -> list[Ints]:
         """For each way in which the errors are clustered, a code for each row."""
         groups = self.keywords.get("groups")
-        if self.kind in ("cluster", "hac-panel") and groups is not None:
+        if self.kind in (*CLUSTERED_TYPES, "hac-panel") and groups is not None:
             columns = np.asarray(groups).reshape(len(groups), -1).T
             return [group_codes(labels) for labels in columns]
         if "time" not in self.keywords:

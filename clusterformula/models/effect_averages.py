@@ -11,9 +11,9 @@ from clusterformula.models.averages import (
     Averaging,
     ClusteredRows,
     Part,
-    exposure_of,
     mean_slopes,
 )
+from clusterformula.models.responses import exposure_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -128,10 +128,10 @@ class Factorization:
         """The same linear predictor, as a combination of the span's basis."""
         return self.span.basis.T @ (self.columns @ coefficients)
 
-    def gives_same_fit(self, first: Floats, second: Floats) -> bool:
-        """Whether two sets of coefficients give the same linear predictor, to five digits."""
+    def gives_same_fit(self, first: Floats, second: Floats, share: float = 1e-5) -> bool:
+        """Whether two sets of coefficients give the same linear predictor, but for this `share`."""
         difference = np.linalg.norm(self.columns @ (first - second))
-        return bool(difference <= 1e-5 * np.linalg.norm(self.columns @ second))
+        return bool(difference <= share * np.linalg.norm(self.columns @ second))
 
     @property
     def condition(self) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Ints
+from clusterformula.columns.mistyped import is_blank
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.covariance import group_codes
 
@@ -41,10 +42,10 @@ class Groups(NamedTuple):
     """Gives the codes of other rows, where the formula says how."""
 
     @classmethod
-    def of_fit(cls, codes: Ints, is_in_model: bool) -> "Groups":
+    def of_fit(cls, codes: Ints, is_in_model: bool, column: str | None) -> "Groups":
         """The model itself has groups, or else only its covariance."""
         name = "the model's groups" if is_in_model else "the groups of the clustered errors"
-        return cls(codes, codes, f"{name} whole", is_given=False, name=name)
+        return cls(codes, codes, f"{name} whole", is_given=False, column=column, name=name)
 
     @classmethod
     def given(cls, groups: Any, frame: pd.DataFrame, rows: Ints) -> "Groups":
@@ -69,9 +70,9 @@ class Groups(NamedTuple):
                 f"{labels.shape}."
             )
         codes = group_codes(labels[rows])
-        if codes.min() < 0:
+        if codes.min() < 0 or (labels.dtype.kind in "OU" and any(map(is_blank, set(labels[rows])))):
             raise ClusterFormulaError(
-                "groups has missing values. Drop those rows, or give them a group."
+                "groups has missing values or blank text. Drop those rows, or give them a group."
             )
         description = f"whole groups of {column}" if column else "whole groups"
         return cls(labels[rows], codes, description, is_given=True, column=column)

@@ -1,11 +1,13 @@
 """A statsmodels result, read as a `Fitted`."""
 
+import warnings
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.genmod.families import links
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.errors import ClusterFormulaError
@@ -24,30 +26,42 @@ from clusterformula.models.fitted_rows import FittedRows
 from clusterformula.models.groups import groups_in_each, with_units
 from clusterformula.models.internals import formula_of, spec_of
 from clusterformula.models.observations import DesignRows
+from clusterformula.models.optimum import missed_optimum, short_of_optimum_error
 from clusterformula.models.refitting import refit
 from clusterformula.models.responses import has_exposure
 from clusterformula.models.terms import WEIGHTLESS_CAUSE
 
 _MOST_GROUPINGS = 2
+_SOLVED_AGAIN = (
+    "The fit had stopped short of its optimum, so it was solved again for these figures. Its own "
+    "params and predictions are still off: fit it with more iterations or another method."
+)
 
 
 def read_fit(fit: Any) -> Fitted:
     if isinstance(fit, Fitted):
         read_design(fit)
         return fit
-    return LocalFit(fit)
+    return LocalFit(fit).for_means()
 
 
-def checked_for_tables(fit: Any) -> tuple[Any, Design]:
-    """The fit to show and its design, once it is known to be sound, as far as it can still show."""
+def checked_for_tables(fit: Any) -> tuple[Any, Design, list[str]]:
+    """The fit to show once it is known to be sound, its design, and notes on how it differs."""
     design = read_design(fit)
     if getattr(getattr(fit, "model", None), "exog", None) is None:
-        return fit, design
-    fitted = LocalFit(fit)
-    for term in filter(fitted.rows.main_effect, design.clusters):
-        fitted.labels(term)
-    fitted.require_accuracy()
-    return fitted.counted_result, design
+        return fit, design, []
+    given = LocalFit(fit)
+    if not given.adapter.is_known:
+        # An unknown class may hold other rows than its formula gave, as a truncated one does.
+        return fit, design, []
+    for term in filter(given.rows.main_effect, design.clusters):
+        given.labels(term)
+    fitted = given.at_optimum()
+    shown = fitted.counted_result
+    notes = [] if fitted is given else [_SOLVED_AGAIN]
+    if shown is not fitted.adapter.result:
+        notes.append(f"The {fit.nobs - shown.nobs:,.0f} rows with a weight of 0 are left out.")
+    return shown, design, notes
 
 
 class LocalFit(Fitted):
@@ -69,12 +83,12 @@ class LocalFit(Fitted):
                 "This needs the training rows, which remove_data deleted. Use the fit from before "
                 "that."
             )
+        self.adapter = adapter_for(result)
         if result.model.exog.shape[1] != len(self.design.column_names):
             raise ClusterFormulaError(
-                "The model's columns differ from its formula's. Leave terms out in the formula, "
-                "not with drop_cols=."
+                f"This {self.adapter.name} has other columns than its formula gives, as with "
+                "drop_cols= or smoother=. Write just the terms that you want in the formula."
             )
-        self.adapter = adapter_for(result)
         self.rows = FittedRows(result.model, self.design)
 
     @property
@@ -120,12 +134,12 @@ class LocalFit(Fitted):
 
     def required_estimator(self) -> Estimator:
         """For fitting other specifications in the same way."""
-        estimator = self.adapter.comparison_estimator
-        if estimator is None:
+        estimator = None if self.adapter.is_penalised else self.adapter.comparison_estimator
+        if estimator is None and not self.adapter.is_penalised:
             raise ClusterFormulaError(
                 f"{self.adapter.name} models cannot be compared. {self.adapter.advice}"
             )
-        if not self.adapter.can_refit:
+        if estimator is None or not self.adapter.can_refit:
             raise ClusterFormulaError(
                 "A penalised or constrained fit cannot be carried to other specifications. "
                 "Use .fit()."
@@ -136,9 +150,9 @@ class LocalFit(Fitted):
     def link(self) -> Any:
         if self.adapter.link is None:
             raise ClusterFormulaError(
-                f"{self.adapter.name} has no single mean response on one linear predictor, so "
-                "cluster means are not defined for it. Use cf.assign(fit, data) to label the rows, "
-                "and summarise fit.predict by that label."
+                f"{self.adapter.name} is not known to have a single mean response on one linear "
+                "predictor, so cluster means are not defined for it. Use cf.assign(fit, data) to "
+                "label the rows, and summarise fit.predict by that label."
             )
         return self.adapter.link
 
@@ -189,15 +203,43 @@ class LocalFit(Fitted):
         is_misled = self.has_weightless_rows and not self.adapter.keeps_weightless_rows
         if not (is_misled and self.adapter.can_refit):
             return self.adapter.result
+        return self._refitted(self.counted, np.nan_to_num(self.adapter.parameters))
+
+    def for_means(self) -> "LocalFit":
+        return self if self.adapter.is_solved_again else self.at_optimum()
+
+    def at_optimum(self) -> "LocalFit":
+        """This fit, or else the one that its optimiser should have reached."""
+        if not self.adapter.is_known:
+            return self
+        self.require_accuracy()
+        solution = missed_optimum(self.adapter, self.factorization)
+        if solution is None:
+            return self
+        is_collinear = self.span.rank < self.span.width
+        result = self._refitted(
+            np.arange(len(self.adapter.observations)),
+            self.adapter.start_from(solution),
+            collinear=self.factorization if is_collinear else None,
+        )
+        if missed_optimum(adapter_for(result), self.factorization) is not None:
+            raise short_of_optimum_error(self.adapter)
+        warnings.warn(_SOLVED_AGAIN, ConvergenceWarning, stacklevel=4)
+        return LocalFit(result, self.design)
+
+    def _refitted(
+        self, rows: Ints, start: Floats, collinear: Factorization | None = None
+    ) -> Result:
         return refit(
-            self.adapter,
+            self.adapter.for_own_design(),
             formula=self.formula,
             spec=self.spec,
-            exog=pd.DataFrame(self.design_rows.columns.T, columns=self.design.column_names),
+            exog=pd.DataFrame(self.adapter.model.exog[rows], columns=self.design.column_names),
             frame=self.rows.frame,
-            frame_rows=self.rows.kept[self.counted],
-            model_rows=self.counted,
-            start=np.nan_to_num(self.adapter.parameters),
+            frame_rows=self.rows.kept[rows],
+            model_rows=rows,
+            start=start,
+            collinear=collinear,
         )
 
     def require_accuracy(self) -> None:

@@ -5,16 +5,19 @@ reclusters on whatever the frame then holds, or fails. So models with a cluster 
 that embeds the design; all others are pickled as statsmodels does it.
 """
 
+import copy
 import copyreg
 import gc
 import re
 import sys
+import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.data import PandasData
-from statsmodels.base.model import Model, Results
+from statsmodels.base.model import LikelihoodModelResults, Model, Results
 from statsmodels.base.wrapper import ResultsWrapper
 
 from clusterformula.columns import as_frame
@@ -24,6 +27,7 @@ from clusterformula.formula.portable import load_spec, spec_state
 from clusterformula.formula.removed_rows import RemovedRows
 from clusterformula.models.designs import in_fitted_order
 from clusterformula.models.internals import SPEC_ATTRIBUTE, spec_of
+from clusterformula.models.relabel import with_own_data
 from clusterformula.models.row_removal import RowRemover
 from clusterformula.storage import State, reduced, restores
 from clusterformula.storage.foreign import with_attributes
@@ -38,6 +42,34 @@ def register() -> None:
     copyreg.pickle(PandasData, _reduce_data)
     for base in _OWNERS:
         register_hierarchy(base, _reduce_owner)
+
+
+def keeping_design(fit: Any) -> Any:
+    """A copy that these reducers write, even if it has no cluster term."""
+    twin = with_own_data(fit)
+    twin.model.data.keeps_design = True
+    return twin
+
+
+def without_rows(fit: Any) -> Any:
+    """A copy that is written without its rows. The fit keeps them."""
+    if _model_of(fit).exog is None:
+        return keeping_design(fit)
+    emptied = copy.deepcopy(keeping_design(fit))
+    with warnings.catch_warnings(), suppress(Exception):
+        # A summary caches its figures, which then outlive the rows. Not every fit has one.
+        warnings.simplefilter("ignore")
+        emptied.summary()
+    # Some classes' own remove_data fails, or needs a cache. The reducers take what this leaves.
+    result = getattr(emptied, "_results", emptied)
+    vars(result).setdefault("_cache", {})
+    LikelihoodModelResults.remove_data(result)
+    if not _removes_own_rows(emptied):
+        raise ClusterFormulaError(
+            f"This {type(fit.model).__name__} keeps no record of a formula, so its rows cannot all "
+            "be found and removed. Fit it from a formula, or save it without remove_data."
+        )
+    return emptied
 
 
 def _keeps_design(data: PandasData) -> bool:
@@ -87,13 +119,11 @@ def _is_copying() -> bool:
 
 def _reduce_owner(owner: Model | Results | ResultsWrapper) -> Any:
     usual: Any = owner.__reduce_ex__(2)
-    if _is_copying():
-        return usual
     if isinstance(owner, Model) and SPEC_ATTRIBUTE in vars(owner) and _keeps_design(owner.data):
         # OrderedModel holds a second reference to its design, which only its constructor reads.
         attributes = {name: own for name, own in usual[2].items() if name != SPEC_ATTRIBUTE}
         usual = (*usual[:2], attributes, *usual[3:])
-    if not _removes_own_rows(owner):
+    if _is_copying() or not _removes_own_rows(owner):
         return usual
     data = _data_of(owner)
     _refuse_unregistered_owners(owner, data)

@@ -26,7 +26,7 @@ class RandomEffects:
         count = len(self._groups)
         own = np.asarray(model.exog_re, dtype=float) if model.k_re else np.zeros((count, 0))
         self._to_scaled = _standardiser(own, are_correlated)
-        components = [_component(model, matrices) for matrices in model.exog_vc.mats]
+        components = [component_design(model, matrices) for matrices in model.exog_vc.mats]
         self._scales = np.array([_row_length(component) for component in components])
         scaled = [part / scale for part, scale in zip(components, self._scales, strict=True)]
         self._design = sparse.hstack([sparse.csr_array(own @ self._to_scaled), *scaled]).tocsr()
@@ -91,7 +91,7 @@ def _standardiser(columns: Floats, may_mix: bool) -> Floats:
     return standardiser
 
 
-def _component(model: Any, matrices: list[Any]) -> Any:
+def component_design(model: Any, matrices: list[Any]) -> Any:
     """From a matrix for each group to one for all rows, as wide as the widest."""
     parts = [sparse.coo_array(matrix) for matrix in matrices]
     members = [np.asarray(model.row_indices[label]) for label in model.group_labels]

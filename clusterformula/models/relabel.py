@@ -12,13 +12,18 @@ def with_column_names(fit: Any, names: Mapping[str, str]) -> Any:
     """The copy shares the fit's arrays, and nothing that renaming or reading it can change."""
     if isinstance(fit, OwnResults):
         return fit.with_column_names(names)
+    original = fit.model.data
+    renamed = with_own_data(fit)
+    renamed.model.data.xnames = [names.get(name, name) for name in original.xnames]
+    renamed.model.data.param_names = [names.get(name, name) for name in original.param_names]
+    return renamed
+
+
+def with_own_data(fit: Any) -> Any:
+    """A copy whose ``model.data`` can be given other attributes. It shares the fit's arrays."""
     result = _twin(getattr(fit, "_results", fit))
     result.model = _twin(result.model)
-    original = result.model.data
-    data = _twin(original)
-    result.model.data = data
-    data.xnames = [names.get(name, name) for name in original.xnames]
-    data.param_names = [names.get(name, name) for name in original.param_names]
+    result.model.data = _twin(result.model.data)
     return type(fit)(result) if hasattr(fit, "_results") else result
 
 

@@ -11,6 +11,8 @@ from clusterformula.arrays import Floats
 from clusterformula.models.estimators.family_figures import TRIALS
 from clusterformula.models.observations import Observations
 
+EXPOSURE = "exposure"
+"""Among the `extras` of a model that has an offset as well."""
 Arguments = Mapping[str, Floats]
 """A model's per-row arguments, by keyword and as its constructor takes them."""
 
@@ -29,7 +31,17 @@ def observed(endog: Floats, arguments: Arguments) -> Observations:
     if (counts % 1 > 0).any():
         # Fractions cannot be numbers of repeats, so these are sampling weights.
         counts = observations.counts
-    return replace(observations, weights=weights, counts=counts, offset=offset)
+    extras = {EXPOSURE: arguments["exposure"]} if {"offset", "exposure"} <= arguments.keys() else {}
+    return replace(observations, weights=weights, counts=counts, offset=offset, extras=extras)
+
+
+def exposure_of(observations: Observations, link: Any) -> Floats:
+    """What each row's mean is per. Under a log link, an offset without an exposure is one."""
+    if not isinstance(link, links.Log):
+        return np.broadcast_to(1.0, len(observations))
+    if EXPOSURE in observations.extras:
+        return observations.extras[EXPOSURE]
+    return np.exp(observations.offset)
 
 
 def has_exposure(keywords: Iterable[str], link: Any) -> bool:

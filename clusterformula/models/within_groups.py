@@ -11,7 +11,8 @@ from clusterformula.models.observations import Observations
 
 def numbered(observations: Observations) -> Observations:
     """So that a fold's rows find their groups, times and random effects. Test rows need none."""
-    return replace(observations, extras={"position": np.arange(len(observations), dtype=float)})
+    numbers = np.arange(len(observations), dtype=float)
+    return replace(observations, extras={**observations.extras, "position": numbers})
 
 
 def positions(observations: Observations) -> Ints:

@@ -25,13 +25,19 @@ def grouping_options(model: Any, rows: Ints) -> dict[str, Any]:
         structure.designx = None
     options = {
         "groups": np.asarray(model.groups)[rows],
-        "time": np.asarray(model.time)[rows],
+        "time": _in_row_order(model, np.concatenate(model.time_li))[rows],
         "cov_struct": structure,
         "update_dep": model.update_dep,
     }
     if model.dep_data is not None:
         options["dep_data"] = np.asarray(model.dep_data)[rows]
     return options
+
+
+def _in_row_order(model: Any, by_group: Any) -> Any:
+    """Without time=, even the model's own times are listed group by group."""
+    order = np.concatenate([model.group_indices[label] for label in model.group_labels])
+    return by_group[np.argsort(order)]
 
 
 def fitted_whitener(model: Any) -> Whitener:
@@ -63,8 +69,7 @@ class _MatrixWhitener:
             variances, directions = np.linalg.eigh(matrix)
             variances[variances <= 0] = 1.0
             blocks.append(directions / np.sqrt(variances) @ directions.T)
-        order = np.concatenate([model.group_indices[label] for label in model.group_labels])
-        back = np.argsort(order)
+        back = _in_row_order(model, np.arange(len(model.endog)))
         return sparse.block_diag(blocks, format="csr")[back][:, back]
 
     def __call__(self, table: Floats) -> Floats:

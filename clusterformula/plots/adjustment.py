@@ -7,8 +7,8 @@ import numpy as np
 
 from clusterformula.arrays import Floats
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.averages import exposure_of
 from clusterformula.models.local_fit import LocalFit
+from clusterformula.models.responses import exposure_of
 from clusterformula.reporting.paper.captions import adjusted_for
 
 Figures = TypeVar("Figures")

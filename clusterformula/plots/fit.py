@@ -69,7 +69,7 @@ def plot_fit(
         Whether to draw the rows, up to 5,000 of them. Equal rows share one larger point. A 0/1
         response, or one with many zeros, is averaged in bins.
     """
-    fitted = LocalFit(fit)
+    fitted = LocalFit(fit).for_means()
     chosen = fitted.term(term)
     variable = None if by is None else Variable(fitted, by)
     if as_survival_fit(fitted):

@@ -9,10 +9,10 @@ from statsmodels.genmod.families import links
 from clusterformula.arrays import Floats
 from clusterformula.formula.design import Values, take_rows
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.models.averages import exposure_of
 from clusterformula.models.factorization import Factorization
 from clusterformula.models.local_fit import LocalFit
 from clusterformula.models.observations import DesignRows, Observations
+from clusterformula.models.responses import exposure_of
 from clusterformula.models.variables import Variable
 
 

@@ -49,7 +49,8 @@ def cluster_contrasts(
         "hazard_ratio", which always holds the model's other terms fixed.
     reference : int, str or "largest", optional
         Give only the pairs of this cluster, by number or by name, with it as ``first``. Each row
-        then also has the size of ``second`` and, on one column, its band.
+        then also has the size of ``second`` and, on one column, its band. "largest" has the most
+        exposure or weight, or else the most rows.
     include_reference : bool, default False
         Give the reference a row too, with a difference of 0 or a ratio of 1, as in a rating table.
 
@@ -78,7 +79,7 @@ def cluster_contrasts(
         sizes["n"] = means.counts.tolist()
         if fitted.has_exposure:
             sizes["exposure"] = means.exposures.tolist()
-        pairs = layout.pairs(means.counts)
+        pairs = layout.pairs(means.exposures)
         found = contrasts(means.estimates, *pairs, scale=own_scale, alpha=alpha)
         table = layout.table(found, own_scale, counts=means.counts, exposures=means.exposures)
         return table.rename_axis(columns=means.estimates.method)
@@ -116,10 +117,11 @@ class _Layout:
     reference: int | str | None
     has_reference_row: bool
 
-    def pairs(self, counts: Floats) -> tuple[Ints, Ints]:
-        first, second = cluster_pairs(counts, self.reference, self.term.partition.names)
+    def pairs(self, exposures: Floats) -> tuple[Ints, Ints]:
+        """`exposures` are weighted. Without weights or an exposure they count the rows."""
+        first, second = cluster_pairs(exposures, self.reference, self.term.partition.names)
         if self.has_reference_row:
-            second = np.arange(len(counts))
+            second = np.arange(len(exposures))
             return np.resize(first, len(second)), second
         return first, second
 
@@ -128,7 +130,7 @@ class _Layout:
     ) -> pd.DataFrame:
         """With unadjusted p-values."""
         fitted = self.fitted
-        first, second = self.pairs(counts)
+        first, second = self.pairs(exposures)
         table = pd.DataFrame({"first": first, "second": second})
         names = self.term.partition.names
         if names is not None:

@@ -15,10 +15,11 @@ from clusterformula.formula.term import ClusterTerm
 from clusterformula.inference.effects import Changes, Effects, estimate_effects
 from clusterformula.inference.hazard_ratios import hazard_effects
 from clusterformula.inference.means import Means
-from clusterformula.models.averages import ClusteredRows, exposure_of
+from clusterformula.models.averages import ClusteredRows
 from clusterformula.models.estimands import Estimand, effects_estimand
 from clusterformula.models.fitted import Fitted
 from clusterformula.models.local_fit import read_fit
+from clusterformula.models.responses import exposure_of
 from clusterformula.models.terms import TermChoice, clustered_response
 from clusterformula.models.variables import ModelVariable, variable_of
 from clusterformula.reporting.cells import (

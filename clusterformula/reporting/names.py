@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from clusterformula.columns import as_frame
 from clusterformula.columns.names import unquoted
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
 from clusterformula.models.adapters import adapter_for
 from clusterformula.models.designs import has_clusters
 from clusterformula.models.fitted import OwnResults
-from clusterformula.models.local_fit import LocalFit, checked_for_tables
+from clusterformula.models.local_fit import checked_for_tables
 from clusterformula.models.relabel import with_column_names, with_names_changed
 from clusterformula.reporting.labeller import Labeller, Naming
 from clusterformula.reporting.outcome import outcome_notes
@@ -43,21 +44,38 @@ def summary(fit: Any, **options: Any) -> ReadableSummary:
     Notes give the reference cluster, and the number of rows that were dropped. Keywords such as
     ``alpha`` go to ``fit.summary``. The fit is not changed.
     """
-    shown, design = checked_for_tables(fit)
+    shown, design, changes = checked_for_tables(fit)
     names, notes = Labeller([design]).namings()[0]
     notes += _outcome_notes(shown)
     dropped = _dropped_row_count(fit)
     if dropped:
         rows = "1 row was" if dropped == 1 else f"{dropped:,} rows were"
         notes.append(f"{rows} dropped for missing values.")
-    if shown is not fit:
-        notes.append(f"The {fit.nobs - shown.nobs:,.0f} rows with a weight of 0 are left out.")
+    notes += changes
     if _ignores_units(shown, design):
         notes.append(
             "These are the fit's own errors, which take the rows of one unit as independent. Fit "
             "with cov_type='cluster', or use cluster_contrasts."
         )
-    return ReadableSummary(_renamed(shown, names).summary(**options), notes)
+    return ReadableSummary(_own_summary(_renamed(shown, names), options), notes)
+
+
+def _own_summary(fit: Any, options: dict[str, Any]) -> Any:
+    try:
+        return fit.summary(**options)
+    except NotImplementedError:
+        raise ClusterFormulaError(
+            "statsmodels has no summary of this result, as for a penalised fit. Rename its params "
+            "with cf.coefficient_names(fit)."
+        ) from None
+    except (TypeError, AttributeError) as error:
+        if isinstance(fit, OwnResults) or fit.model.exog is not None:
+            raise
+        raise ClusterFormulaError(
+            "statsmodels' summary needs the training rows, which remove_data deleted. Use the fit "
+            "from before that. One saved by cf.save keeps its summary, unless it is a phreg, gee "
+            "or mixedlm."
+        ) from error
 
 
 def relabel(fits: Sequence[Any], *, escape: str | None = None) -> list[Any]:
@@ -108,10 +126,11 @@ def _namings(fits: Sequence[Any]) -> list[tuple[Any, Naming]]:
     checked = {
         position: checked_for_tables(fit) for position, fit in enumerate(fits) if has_clusters(fit)
     }
-    labeller = Labeller([design for _, design in checked.values()], is_for_tables=True)
+    labeller = Labeller([design for _, design, _ in checked.values()], is_for_tables=True)
     named = [(fit, Naming({}, [])) for fit in fits]
-    for (position, (shown, _)), naming in zip(checked.items(), labeller.namings(), strict=True):
-        named[position] = (shown, naming)
+    for position, naming in zip(checked, labeller.namings(), strict=True):
+        shown, _, changes = checked[position]
+        named[position] = (shown, naming._replace(notes=naming.notes + changes))
     return named
 
 
@@ -138,4 +157,6 @@ def _dropped_row_count(fit: Any) -> int | None:
         return fit.dropped_row_count
     if fit.model.exog is None:
         return None
-    return len(LocalFit(fit).rows.frame) - len(fit.model.exog)
+    # Of an unknown class, such as a truncated one, exog may lack other rows too.
+    kept = fit.model.exog if adapter_for(fit).is_known else fit.model.data.orig_exog
+    return len(as_frame(fit.model.data.frame)) - len(kept)

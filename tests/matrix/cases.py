@@ -89,6 +89,9 @@ class Case:
             options = {"disp": False, "method": "newton"}
         if self.model == "negativebinomial":
             options = {"disp": False, "maxiter": 500, "gtol": 1e-7}
+        if self.model == "mixedlm":
+            # The default stalls on its way to a variance of 0.
+            options = {"method": "powell"}
         if self.covariance != "nonrobust":
             options["cov_type"] = self.covariance
         if self.covariance == "cluster":

@@ -94,7 +94,7 @@ def test_adjusted_means_average_the_models_own_predictions(data, model):
 @pytest.mark.filterwarnings("ignore")
 def test_means_are_refused_where_undefined(data):
     fit = sm.ZeroInflatedPoisson.from_formula("visits ~ kcluster(x)", data).fit(**QUIET)
-    with pytest.raises(cf.ClusterFormulaError, match="no single mean response"):
+    with pytest.raises(cf.ClusterFormulaError, match="ZeroInflatedPoisson is not known to have a"):
         cf.cluster_means(fit)
 
 

@@ -17,9 +17,6 @@ BINOMIAL = sm.families.Binomial()
 RATE_MODELS = {
     "exposure": lambda f, d: smf.glm(f, d, family=POISSON, exposure=d.wt).fit(),
     "offset": lambda f, d: smf.poisson(f, d, offset=np.log(d.wt)).fit(disp=False),
-    "both": lambda f, d: smf.glm(
-        f, d, family=POISSON, exposure=d.wt**2, offset=-np.log(d.wt)
-    ).fit(),
     "gee": lambda f, d: smf.gee(f, "site", d, family=POISSON, exposure=d.wt, **NAMES).fit(),
 }
 

@@ -64,7 +64,9 @@ def test_a_name_says_what_sets_the_cluster_apart():
 @pytest.mark.filterwarnings("ignore")
 def test_summaries_fit_a_page_and_lose_nothing(data, kind):
     response = f"{LONG}_{LONG}"
-    data = data.assign(**{response: data.yes, LONG: data.z.mask(data.index < 9)})
+    data = data.assign(
+        **{response: data.y if kind == "rlm" else data.yes, LONG: data.z.mask(data.index < 9)}
+    )
     formula = f"{response} ~ C(kcluster(x)) * {LONG}"
     options = {"eval_env": EVAL_ENV, "missing": "drop"}
     if kind in ("gee", "mixedlm"):
@@ -72,7 +74,9 @@ def test_summaries_fit_a_page_and_lose_nothing(data, kind):
     if kind == "phreg":
         options["status"] = np.ones(len(data))
     constructor = OrderedModel.from_formula if kind == "order" else getattr(smf, kind)
-    fit = constructor(formula, data=data, **options).fit()
+    fit = constructor(formula, data=data, **options).fit(
+        **({"method": "bfgs"} if kind == "order" else {})
+    )
     text = str(cf.summary(fit))
     assert max(map(len, text.splitlines())) <= 120
     # mixedlm drops them before the formula is evaluated, and keeps no trace of them.

@@ -13,15 +13,22 @@ from clusterformula.models.adapters.reading import FitReader
 from clusterformula.models.covariance import CovarianceSettings
 from clusterformula.models.estimators.base import Result, Solution
 from clusterformula.models.factorization import Factorization
+from clusterformula.models.observations import DesignRows
 
 _ADAPTERS: dict[type, type["ModelAdapter"]] = {}
 
 
 def adapter_for(result: Result) -> "ModelAdapter":
-    """The adapter of the most specific class that the result's model is an instance of."""
-    model = result.model
-    known = [kind for kind in _ADAPTERS if isinstance(model, kind)]
-    return _ADAPTERS[min(known, key=type(model).__mro__.index)](result)
+    """That of the model's own class. A user's subclass is read as its parent.
+
+    One of statsmodels' own subclasses, such as GLMGam, is another model and is not.
+    """
+    for kind in type(result.model).__mro__:
+        if kind in _ADAPTERS:
+            return _ADAPTERS[kind](result)
+        if issubclass(kind, Model) and kind.__module__.startswith("statsmodels."):
+            break
+    return ModelAdapter(result)
 
 
 class ModelAdapter(FitReader):
@@ -32,6 +39,8 @@ class ModelAdapter(FitReader):
 
     solves_by_pseudo_inverse: ClassVar[bool] = False
     """Whether a column that is tiny beside another is silently taken for a redundant one."""
+    is_closed_form: ClassVar[bool] = False
+    """Whether fitting takes no steps, and so cannot stop short."""
     can_wait: ClassVar[bool] = False
     """Whether a comparison needs nothing from its refits, which a `detached` adapter can make."""
 
@@ -48,10 +57,48 @@ class ModelAdapter(FitReader):
         twin.settings = self.settings.take(np.arange(len(self.endog)))
         return twin
 
+    def for_own_design(self) -> "ModelAdapter":
+        """For fitting the same columns again, with options that others could not share."""
+        return self
+
     def is_at(self, solution: Solution, columns: Factorization) -> bool:
         """Whether this fit is the estimator's `solution` for the same design and rows."""
-        own = np.pad(self.coefficients, (int(self.absorbs_intercept), 0))
-        return columns.gives_same_fit(own, solution.coefficients[: len(own)])
+        width = columns.span.width
+        if len(self.coefficients) + self.absorbs_intercept != width:
+            # Written with "0 +", a factor has a column more than it has beside an intercept.
+            return False
+        own = self.solved_coefficients
+        return columns.gives_same_fit(own[:width], solution.coefficients[:width])
+
+    @property
+    def is_known(self) -> bool:
+        """Whether there is more to read than its names."""
+        return self.link is not None or self.estimator is not None
+
+    @property
+    def is_subclass(self) -> bool:
+        """Whether the user's own class is being read as its parent, which it may not be."""
+        return type(self.model) not in _ADAPTERS
+
+    def shortfall(self, rows: DesignRows, solution: Solution | None) -> float:
+        """About the squared distance from the optimum, in standard errors.
+
+        A class without an estimator gets no `solution`, and goes by its own score.
+        """
+        if solution is None or self.estimator is None:
+            return 0.0
+        own = solution._replace(coefficients=self.solved_coefficients, least_probability=0.0)
+        observations = rows.observations
+        with np.errstate(all="ignore"):
+            reached, least = (
+                self.estimator.losses(observations, self.estimator.predict(at, rows))
+                @ observations.weights
+                for at in (own, solution._replace(least_probability=0.0))
+            )
+            # A separated fit may have no loss left to measure its dispersion by.
+            if solution.is_separated or solution.least_probability:
+                return float((reached - least) / observations.weights.mean())
+            return float((reached - least) * observations.counts.sum() / least)
 
     def start_from(self, solution: Solution) -> Floats:
         """The estimator's `solution` as the class's own parameters."""
@@ -118,6 +165,3 @@ class ModelAdapter(FitReader):
 def _condition_limit(columns: Factorization) -> float:
     """Where statsmodels' pseudo-inverse, or else NumPy's count of the rank, gives a column up."""
     return 1 / max(1e-15, columns.columns.shape[1] * float(np.finfo(float).eps))
-
-
-_ADAPTERS[Model] = ModelAdapter

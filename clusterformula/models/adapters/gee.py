@@ -17,7 +17,13 @@ from clusterformula.models.adapters.glm import GLMAdapter
 from clusterformula.models.algebra import Span, r_factor
 from clusterformula.models.blocks import InMemory
 from clusterformula.models.covariance import CovarianceSettings, group_codes
-from clusterformula.models.estimators.base import Estimator, MeanEstimator, Result, Whitener
+from clusterformula.models.estimators.base import (
+    Estimator,
+    MeanEstimator,
+    Result,
+    Solution,
+    Whitener,
+)
 from clusterformula.models.estimators.estimating_equations import EstimatingEquations
 from clusterformula.models.factorization import Factorization
 from clusterformula.models.observations import DesignRows, Observations
@@ -34,6 +40,7 @@ class GEEAdapter(GLMAdapter, model=GEE):
     solves_by_pseudo_inverse = False
     can_wait = False
     keeps_weightless_rows = True
+    mark_of_fit = "score_norm"
     advice = (
         "An Equivalence structure is tied to the rows that it was made for. Use another "
         "cov_struct, such as Nested or Unstructured."
@@ -52,6 +59,43 @@ class GEEAdapter(GLMAdapter, model=GEE):
     @property
     def groupings(self) -> list[Ints]:
         return [group_codes(self.model.groups)]
+
+    def _fit_choices(self) -> dict[str, Any]:
+        model = self.model
+        structure = model.cov_struct
+        scale = model.scaletype
+        choices = {
+            "scale=": [scale == "X2", scale if isinstance(scale, float) else 0.0],
+            "ddof_scale=": -1 if self._ddof is None else self._ddof,
+            "scaling_factor=": model.scaling_factor,
+            "update_dep=": model.update_dep,
+            "grid=": getattr(structure, "grid", False),
+        }
+        if not model.update_dep and structure.dep_params is not None:
+            choices["fixed dep_params"] = structure.dep_params
+        if hasattr(structure, "dist_func"):
+            times = np.outer([1.0, 3.0], np.ones(model.time.shape[1]))
+            choices["dist_func="] = [structure.dist_func(0 * far, far) for far in times]
+        return choices
+
+    def options(self, rows: Ints) -> dict[str, Any]:
+        grouping = grouping_options(self.model, rows)
+        by_row: dict[str, Any] = {
+            name: grouping[name] for name in ("time", "dep_data") if name in grouping
+        }
+        if type(self.model.cov_struct) in (cov_struct.Independence, cov_struct.Exchangeable):
+            by_row = {}
+        return {**super().options(rows), **by_row}
+
+    def shortfall(self, rows: DesignRows, solution: Solution | None) -> float:
+        """There is no loss to go by. statsmodels judges its own fit by the score."""
+        if solution is None or not solution.has_converged:
+            return 0.0 if self.result.converged else np.inf
+        linearised = self.mean_estimator.linearised(solution.coefficients, rows)
+        distances = rows.linear(solution.coefficients - self.coefficients) * linearised.root_weights
+        table = np.array([distances, linearised.residuals])
+        distances, residuals = table if solution.whitener is None else solution.whitener(table)
+        return float(distances @ distances / np.square(residuals).mean())
 
     @cached_property
     def observations(self) -> Observations:

@@ -9,9 +9,11 @@ import numpy as np
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 
-from clusterformula.arrays import Floats
+from clusterformula.arrays import Floats, Ints
+from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.adapters.base import ModelAdapter
-from clusterformula.models.estimators.base import Estimator
+from clusterformula.models.covariance import CovarianceSettings
+from clusterformula.models.estimators.base import Estimator, Result
 from clusterformula.models.estimators.family_figures import (
     FREQUENCIES,
     FamilyFigures,
@@ -21,6 +23,8 @@ from clusterformula.models.estimators.family_figures import (
 from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
 from clusterformula.models.observations import Observations
 from clusterformula.models.responses import Arguments, first_level, with_trials
+
+_MEANS = np.array([0.1, 0.4, 0.9])
 
 
 class FamilyAdapter(ModelAdapter):
@@ -59,7 +63,9 @@ class FamilyAdapter(ModelAdapter):
         observations = super().observe(endog, arguments)
         frequencies = arguments.get("freq_weights")
         if frequencies is not None and frequencies is not observations.counts:
-            observations = replace(observations, extras={FREQUENCIES: frequencies})
+            observations = replace(
+                observations, extras={**observations.extras, FREQUENCIES: frequencies}
+            )
         return with_trials(observations, endog)
 
 
@@ -82,6 +88,49 @@ class GLMAdapter(FamilyAdapter, model=GLM):
         if self.estimator is not self.mean_estimator or not self.can_refit:
             return self.estimator
         return GeneralizedLinear(self.family, self._is_binary, self._scale_option)
+
+    def options(self, rows: Ints) -> dict[str, Any]:
+        """A link or a variance function is known by its values: its name hides its parameters."""
+        with np.errstate(all="ignore"):
+            values = {"link": self.link(_MEANS), "variance function": self.family.variance(_MEANS)}
+        return {**super().options(rows), **values, **self._fit_choices()}
+
+    def _fit_choices(self) -> dict[str, Any]:
+        scale = self._scale_option
+        return {
+            "scale=": [scale == "X2", scale == "dev", scale if isinstance(scale, float) else 0.0],
+            "method=, which decides the errors": self._has_observed_information,
+        }
+
+    def observe(self, endog: Floats, arguments: Arguments) -> Observations:
+        if len(endog) == 1 and np.any(getattr(self.model, "n_trials", 1) != 1):
+            raise ClusterFormulaError(
+                "n_trials= is not supported. Give the numbers of trials as var_weights=, or write "
+                "the response as successes + failures."
+            )
+        return super().observe(endog, arguments)
+
+    def fit(self, model: Any, start: Floats, settings: CovarianceSettings) -> Result:
+        result = super().fit(model, start, settings)
+        if not settings.is_robust and self._has_observed_information:
+            # Every method has the same optimum, and only IRLS copes with redundant columns.
+            inverse = _inverse_information(result, is_observed=True)
+            vars(result._results).update(normalized_cov_params=inverse, method=self.result.method)
+        return result
+
+    @cached_property
+    def _has_observed_information(self) -> bool:
+        """Methods other than IRLS invert the Hessian, unless cov_type="eim" left no trace of it."""
+        if str(getattr(self.result, "method", "irls")).lower() == "irls":
+            return False
+        own = np.diag(self.result.normalized_cov_params)
+        expected = np.diag(_inverse_information(self.result, is_observed=False))
+        return not (self.settings.is_robust or np.allclose(own, expected, rtol=1e-6, atol=0))
+
+    def detached(self) -> ModelAdapter:
+        # These are read from the rows now, and cached.
+        self._fit_choices()
+        return super().detached()
 
     def model_options(self) -> dict[str, Any]:
         return {"family": copy.copy(self.mean_estimator.family)}
@@ -106,3 +155,12 @@ class GLMAdapter(FamilyAdapter, model=GLM):
                 if np.isclose(total / self.result.df_resid, scale, rtol=1e-5, atol=0):
                     return option
         return scale if np.isfinite(scale) and scale > 0 else None
+
+
+def _inverse_information(result: Result, is_observed: bool) -> Floats:
+    """At a dispersion of 1."""
+    information = -result.model.hessian(np.asarray(result.params), 1.0, observed=is_observed)
+    units = np.sqrt(np.abs(np.diag(information))) + np.finfo(float).tiny ** 0.5
+    products = np.outer(units, units)
+    inverse: Floats = np.linalg.pinv(information / products, hermitian=True) / products
+    return inverse

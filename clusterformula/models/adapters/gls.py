@@ -22,6 +22,7 @@ class GLSAdapter(ModelAdapter, model=GLS):
     advice = _CORRELATED
     link = links.Identity()
     solves_by_pseudo_inverse = True
+    is_closed_form = True
     can_wait = True
 
     @cached_property

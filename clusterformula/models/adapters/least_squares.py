@@ -11,6 +11,7 @@ from clusterformula.models.estimators.least_squares import LeastSquares
 class OLSAdapter(ModelAdapter, model=OLS):
     link = links.Identity()
     solves_by_pseudo_inverse = True
+    is_closed_form = True
     can_wait = True
 
     @property

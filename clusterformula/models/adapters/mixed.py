@@ -1,5 +1,7 @@
 """``mixedlm``. Means and predictions come from the fixed effects alone."""
 
+import copy
+import re
 import warnings
 from functools import cached_property
 from typing import Any
@@ -15,21 +17,32 @@ from clusterformula.arrays import Floats, Ints
 from clusterformula.columns import as_frame
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.adapters.base import ModelAdapter
+from clusterformula.models.algebra import r_factor
 from clusterformula.models.covariance import CovarianceSettings, group_codes
 from clusterformula.models.estimators.base import MeanEstimator, Result, Solution, Whitener
 from clusterformula.models.estimators.mixed import LinearMixed
 from clusterformula.models.factorization import Factorization
 from clusterformula.models.internals import formula_of
-from clusterformula.models.observations import Observations
-from clusterformula.models.random_effects import MixedWhitener, RandomEffects
+from clusterformula.models.observations import DesignRows, Observations
+from clusterformula.models.random_effects import (
+    GroupedEffects,
+    MixedWhitener,
+    RandomEffects,
+    component_design,
+)
 from clusterformula.models.within_groups import numbered, positions, widen
 
 # So small that a fit whose slopes do average 0 is hardly ever refused.
 _OFF_CENTRE = 1e-4
+# The likelihood is flat in a variance near 0, where statsmodels stops early and the means hold.
+_SLACK = 100
 
 
 class MixedLMAdapter(ModelAdapter, model=MixedLM):
     link = links.Identity()
+    mark_of_fit = "reml"
+    keeps_reml = False
+    """REML likelihoods of different fixed effects cannot be compared, so refits are by ML."""
 
     @property
     def description(self) -> str:
@@ -45,13 +58,58 @@ class MixedLMAdapter(ModelAdapter, model=MixedLM):
         return [group_codes(self.model.groups)]
 
     @property
+    def group_column(self) -> str | None:
+        """statsmodels names a random intercept after it."""
+        has_intercept = self.model.k_re and (self.model.exog_re[:, 0] == 1).all()
+        name = self.model.data.exog_re_names[0] if has_intercept else None
+        return None if name in ("Group", "Group Var") else name
+
+    def options(self, rows: Ints) -> dict[str, Any]:
+        options = {"re_formula=": self.model.exog_re[rows]} if self.model.k_re else {}
+        # Z Z' is all that a component adds to the covariance, and one product with it shows it.
+        probe = np.sqrt(np.arange(len(rows)) + np.pi)[None]
+        groups = group_codes(self.groupings[0][rows])
+        for name, matrices in zip(self.model.exog_vc.names, self.model.exog_vc.mats, strict=True):
+            effects = GroupedEffects(component_design(self.model, matrices)[rows], groups)
+            options[f"variance component {name!r}"] = effects.predicted(effects.sums(probe))
+        return options
+
+    @property
+    def is_penalised(self) -> bool:
+        return super().is_penalised or self.model.fe_pen is not None
+
+    @property
+    def solved_coefficients(self) -> Floats:
+        return self.parameters
+
+    def shortfall(self, rows: DesignRows, solution: Solution | None) -> float:
+        """In deviance. The `solution` is by ML, which a REML fit must be as good as."""
+        if solution is None or solution.whitener is None:
+            return 0.0
+        basis = solution.span.coefficients.T @ rows.columns
+        residuals = rows.observations.response - rows.linear(self.coefficients)
+        count = len(residuals) - self.result.reml * len(basis)
+
+        def deviance(whitener: Any, is_solved: bool) -> float:
+            r = r_factor(whitener(np.vstack([basis, residuals])))
+            squares = r[-1, -1] ** 2 if is_solved else r[:, -1] @ r[:, -1]
+            restriction = self.result.reml * np.log(np.diag(r)[:-1] ** 2).sum()
+            return float(count * np.log(squares) + whitener.log_determinant + restriction)
+
+        with np.errstate(all="ignore"):
+            excess = deviance(self.whitener, False) - deviance(solution.whitener, True)
+        return excess / _SLACK
+
+    @property
     def frame_caveat(self) -> str | None:
         """statsmodels leaves no trace of the cut, but for columns that are sorted and few."""
         frame = as_frame(self.model.data.frame)
         if not isinstance(frame, pd.DataFrame) or not frame.columns.is_monotonic_increasing:
             return None
-        others = [name for name in frame if str(name) not in formula_of(self.model)]
-        if any(np.array_equal(frame[name], self.model.groups) for name in others):
+        components = [names[0] for names in self.model.exog_vc.colnames]
+        slopes = [name for name in self.model.data.exog_re_names if name != self.group_column]
+        words = re.findall(r"\w+", str([formula_of(self.model), slopes, components]))
+        if not frame.columns.isin(words).all():
             return None
         return (
             "With missing='drop', mixedlm keeps only the complete rows and the formulas' columns "
@@ -127,7 +185,7 @@ class MixedLMAdapter(ModelAdapter, model=MixedLM):
     @property
     def can_refit(self) -> bool:
         """Of all that ``free=`` can fix, only correlations of 0 carry over."""
-        if self.result.cov_pen is not None or self.model.fe_pen is not None:
+        if self.is_penalised or self.result.cov_pen is not None:
             return False
         free = self._free
         if free is None:
@@ -139,6 +197,11 @@ class MixedLMAdapter(ModelAdapter, model=MixedLM):
     def is_at(self, solution: Solution, columns: Factorization) -> bool:
         """REML likelihoods of different fixed effects cannot be compared."""
         return not self.result.reml and super().is_at(solution, columns)
+
+    def for_own_design(self) -> ModelAdapter:
+        twin = copy.copy(self)
+        twin.keeps_reml = bool(self.result.reml)
+        return twin
 
     def new_model(self, exog: Any, rows: Ints, **formula: Any) -> Any:
         own = self.model
@@ -179,7 +242,7 @@ class MixedLMAdapter(ModelAdapter, model=MixedLM):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ModelWarning)
             warnings.filterwarnings("ignore", ".*[Rr]andom effects covariance")
-            return model.fit(start_params=params, reml=False, free=free, method="bfgs", gtol=1e-3)
+            return model.fit(params, reml=self.keeps_reml, free=free, method="bfgs", gtol=1e-3)
 
     def fit_collinear(
         self, model: Any, start: Floats, settings: CovarianceSettings, columns: Factorization
@@ -190,7 +253,7 @@ class MixedLMAdapter(ModelAdapter, model=MixedLM):
         narrow = MixedLM(model.data.orig_endog, exog, model.groups, model.exog_re, model.exog_vc)
         result = self.fit(narrow, np.append(start[kept], start[model.k_fe :]), settings)
         widen(result, model, kept, attributes=())
-        model.reml = False
+        model.reml = self.keeps_reml
         own = result._results
         own.k_fe = own.params_object.k_fe = model.k_fe
         own.fe_params = own.params_object.fe_params = own.params[: model.k_fe]

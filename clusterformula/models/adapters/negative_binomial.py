@@ -12,6 +12,7 @@ from clusterformula.models.covariance import CovarianceSettings
 from clusterformula.models.estimators.base import Estimator, MeanEstimator, Result, Solution
 from clusterformula.models.estimators.negative_binomial import NegativeBinomial, count_glm
 from clusterformula.models.factorization import Factorization
+from clusterformula.models.observations import DesignRows
 
 # statsmodels' likelihood is undefined at alpha = 0, so a result there reports this.
 _LEAST_ALPHA = 1e-8
@@ -29,6 +30,19 @@ class CountAdapter(
     advice = "Compare negativebinomial, with loglike_method='nb2' or 'nb1', or else poisson."
     link = families.links.Log()
     mean_estimator = count_glm(0.0)
+
+    def shortfall(self, rows: DesignRows, solution: Solution | None) -> float:
+        if solution is not None:
+            return super().shortfall(rows, solution)
+        # Without overdispersion alpha lies on a boundary, where its score is not 0.
+        free = slice(None if abs(self.parameters[-1]) > _NO_OVERDISPERSION else -1)
+        with np.errstate(all="ignore"):
+            score = self.model.score(self.parameters)[free]
+            hessian = self.model.hessian(self.parameters)[free, free]
+        if not np.isfinite(hessian).all():
+            return np.inf
+        root = _inverse_root(hessian)
+        return float(np.square(score @ root).sum())
 
 
 class NegativeBinomialAdapter(CountAdapter, model=discrete_model.NegativeBinomial):
@@ -73,6 +87,10 @@ class NegativeBinomialAdapter(CountAdapter, model=discrete_model.NegativeBinomia
             return super().is_at(solution, columns)
         has_alpha = np.isclose(self.parameters[-1], solution.coefficients[-1], rtol=1e-4, atol=0)
         return bool(has_alpha) and super().is_at(solution, columns)
+
+    @property
+    def solved_coefficients(self) -> Floats:
+        return np.append(self.parameters, 1.0) if self._is_geometric else self.parameters
 
     def start_from(self, solution: Solution) -> Floats:
         return solution.coefficients[:-1] if self._is_geometric else solution.coefficients
@@ -137,9 +155,13 @@ def _result_at(model: Any, parameters: Floats, settings: CovarianceSettings) -> 
     statsmodels would then give no covariance at all. Here that cluster alone has a huge variance.
     """
     result = model.fit(start_params=parameters, **_STAY, **settings.fit_options())
-    hessian = model.hessian(parameters)
-    units = 1 / np.sqrt(np.abs(np.diag(hessian)) + np.finfo(float).tiny)
-    curvatures, directions = np.linalg.eigh(hessian * np.outer(units, units))
-    root = units[:, None] * directions / np.sqrt(np.abs(curvatures) + np.finfo(float).eps)
+    root = _inverse_root(model.hessian(parameters))
     result._results.normalized_cov_params = root @ root.T
     return result
+
+
+def _inverse_root(hessian: Floats) -> Floats:
+    units = 1 / np.sqrt(np.abs(np.diag(hessian)) + np.finfo(float).tiny)
+    curvatures, directions = np.linalg.eigh(hessian * np.outer(units, units))
+    root: Floats = units[:, None] * directions / np.sqrt(np.abs(curvatures) + np.finfo(float).eps)
+    return root

@@ -49,6 +49,10 @@ class OutcomeAdapter(ModelAdapter, ABC):
     def as_solved(self) -> tuple[Floats, Floats]:
         """The fit's parameters as its estimator's coefficients, and the Jacobian of that map."""
 
+    @property
+    def solved_coefficients(self) -> Floats:
+        return self.as_solved()[0]
+
     def observe(self, endog: Floats, arguments: Arguments) -> Observations:
         if len(endog) > 1:
             # A categorical response comes as an indicator for each level.
@@ -159,6 +163,9 @@ class OrderedAdapter(OutcomeAdapter, model=OrderedModel):
         distribution = self.model.distr
         name = getattr(getattr(distribution, "dist", distribution), "name", None)
         return {"norm": "probit", "logistic": "logit"}.get(str(name), type(distribution).__name__)
+
+    def options(self, rows: Ints) -> dict[str, Any]:
+        return {**super().options(rows), "distr=": self.model.distr.cdf(np.array([-1.0, 0.5, 2.0]))}
 
     @cached_property
     def estimator(self) -> OutcomeEstimator:

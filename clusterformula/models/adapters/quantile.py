@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special, stats
 from statsmodels.genmod.families import links
+from statsmodels.regression import quantile_regression
 from statsmodels.regression.quantile_regression import QuantReg
 
 from clusterformula.arrays import Floats, Ints
@@ -21,6 +23,12 @@ from clusterformula.models.observations import DesignRows
 _MOST_STEPS = 10_000
 # The share by which the loss of a fit that has converged may exceed the least.
 _SLACK = 1e-5
+_KERNELS = ("epa", "gau", "biw", "cos", "par")
+_BANDWIDTHS = {
+    "hsheather": quantile_regression.hall_sheather,
+    "bofinger": quantile_regression.bofinger,
+    "chamberlain": quantile_regression.chamberlain,
+}
 
 
 class QuantRegAdapter(ModelAdapter, model=QuantReg):
@@ -55,7 +63,10 @@ class QuantRegAdapter(ModelAdapter, model=QuantReg):
         return LinearisedQuantile(self._q, Density.of(rows, self._q))
 
     def is_at(self, solution: Solution, columns: Factorization) -> bool:
-        """Judged by the loss, since the best coefficients need not be unique."""
+        return self._has_least_loss(solution)
+
+    def _has_least_loss(self, solution: Solution) -> bool:
+        """The best coefficients need not be unique."""
         own, least = (
             self.estimator.losses(self.observations, self.model.exog @ coefficients).sum()
             for coefficients in (self.coefficients, solution.coefficients)
@@ -63,7 +74,39 @@ class QuantRegAdapter(ModelAdapter, model=QuantReg):
         return bool(own <= (1 + _SLACK) * least)
 
     def fit(self, model: Any, start: Floats, settings: CovarianceSettings) -> Result:
-        return model.fit(q=self._q, vcov=self._vcov, max_iter=_MOST_STEPS)
+        return model.fit(q=self._q, max_iter=_MOST_STEPS, **self._error_options)
+
+    def options(self, rows: Ints) -> dict[str, Any]:
+        return {"q": self._q, **{f"{name}={own!r}": 1 for name, own in self._error_options.items()}}
+
+    def shortfall(self, rows: DesignRows, solution: Solution | None) -> float:
+        assert solution is not None
+        return 0.0 if self._has_least_loss(solution) else super().shortfall(rows, solution)
+
+    @cached_property
+    def _error_options(self) -> dict[str, str]:
+        """A result records neither kernel nor bandwidth, so they too are known by their figures."""
+        errors = self.model.endog - self.model.exog @ self.coefficients
+        spread = min(np.std(self.model.endog), stats.iqr(errors) / 1.34)
+
+        def width_by(rule: str) -> float:
+            reach = _BANDWIDTHS[rule](len(errors), self._q)
+            return float(spread * np.diff(special.ndtri([self._q - reach, self._q + reach]))[0])
+
+        def sparsity_by(kernel: str) -> float:
+            return float(width / np.mean(quantile_regression.kernels[kernel](errors / width)))
+
+        width = self.result.bandwidth
+        with np.errstate(all="ignore"):
+            rules = [rule for rule in _BANDWIDTHS if np.isclose(width_by(rule), width, atol=0)]
+            sparsity = self.result.sparsity
+            kernels = [own for own in _KERNELS if np.isclose(sparsity_by(own), sparsity, atol=0)]
+        # Where no density could be estimated, none matches and the defaults serve.
+        return {
+            "vcov": self._vcov,
+            "bandwidth": next(iter(rules), "hsheather"),
+            "kernel": next(iter(kernels), "epa"),
+        }
 
     @cached_property
     def _vcov(self) -> str:

@@ -1,6 +1,7 @@
 """The half of an adapter that reads a fit: its kind of model, its rows and its estimates."""
 
 from functools import cached_property
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,6 +42,9 @@ class FitReader:
     keeps_weightless_rows: ClassVar[bool] = False
     """Whether its errors are right with rows of no weight, so that tables need no refit."""
 
+    mark_of_fit: ClassVar[str | None] = None
+    """An attribute that only ``fit`` sets, where ``fit_regularized`` leaves no trace of its own."""
+
     def __init__(self, result: Result) -> None:
         self.result = result
         self.model = result.model
@@ -53,6 +57,11 @@ class FitReader:
     def description(self) -> str:
         """What two fits of the class must share to be compared, such as a link or a quantile."""
         return type(self.link).__name__
+
+    def options(self, rows: Ints) -> dict[str, Any]:
+        """By name, as numbers, whatever else two fits must share. Any by row is for `rows`."""
+        keywords = self.settings.keywords
+        return {name: own for name, own in keywords.items() if isinstance(own, Real)}
 
     @property
     def estimator(self) -> Estimator | None:
@@ -113,6 +122,11 @@ class FitReader:
         """If the model's frame may be only part of the user's, why, and what to do."""
         return None
 
+    @property
+    def group_column(self) -> str | None:
+        """The name of the column that gave the model's groups, if the frame may have lost it."""
+        return None
+
     @cached_property
     def endog(self) -> pd.DataFrame:
         """The response's columns, as the formula gave them."""
@@ -167,9 +181,19 @@ class FitReader:
         """All of them, as ``fit`` takes a start."""
         return np.ravel(self.result.params, order="F")
 
+    @property
+    def solved_coefficients(self) -> Floats:
+        """The fit as its estimator's `Solution` would hold it."""
+        return np.pad(self.coefficients, (int(self.absorbs_intercept), 0))
+
     @cached_property
     def settings(self) -> CovarianceSettings:
-        return CovarianceSettings.of(self.result)
+        return CovarianceSettings.of(self.estimated)
+
+    @property
+    def estimated(self) -> Result:
+        """The result that knows how it was fitted. Under constraints, that is an inner one."""
+        return self._unwrapped.results_constrained if self._is_constrained else self.result
 
     @property
     def covariance(self) -> Covariance:
@@ -185,8 +209,8 @@ class FitReader:
             matrix = np.asarray(result.cov_params())
         return Covariance(
             matrix=matrix[:width, :width],
-            df=float(getattr(result, "df_resid_inference", result.df_resid)),
-            uses_t=bool(result.use_t),
+            df=float(getattr(self.estimated, "df_resid_inference", result.df_resid)),
+            uses_t=bool(self.estimated.use_t),
         )
 
     @property
@@ -194,13 +218,18 @@ class FitReader:
         result = self._unwrapped
         if isinstance(result, RegularizedResults) or isinstance(self.model, PenalizedMixin):
             return True
+        if self.mark_of_fit and not hasattr(result, self.mark_of_fit):
+            return True
         return hasattr(result, "regularized") or hasattr(result, "trimmed")
 
     @property
     def can_refit(self) -> bool:
         """Whether fitting the class afresh would give this fit again."""
-        is_constrained = hasattr(self._unwrapped, "constraints")
-        return self.estimator is not None and not (self.is_penalised or is_constrained)
+        return not (self.is_penalised or self._is_constrained) and self.estimator is not None
+
+    @property
+    def _is_constrained(self) -> bool:
+        return hasattr(self._unwrapped, "constraints")
 
     @property
     def _unwrapped(self) -> Result:

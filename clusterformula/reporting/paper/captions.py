@@ -147,7 +147,9 @@ def other_terms(fitted: LocalFit, term: ClusterTerm, by: ModelVariable | None) -
             used = variables(design, sources.get(code, code), fitted.data_columns)
             names += sorted(used) or [code]
     observations = fitted.design_rows.observations
-    if not fitted.has_exposure and np.ptp(observations.offset):
+    offset = fitted.adapter.row_arguments.get("offset")
+    is_exposure = fitted.has_exposure and "exposure" not in fitted.adapter.row_arguments
+    if offset is not None and np.ptp(offset) and not is_exposure:
         names.append("the offset")
     if "strata" in observations.extras:
         names.append("the strata")

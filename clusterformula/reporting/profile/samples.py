@@ -13,7 +13,7 @@ from clusterformula.columns import Columns
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.local_fit import LocalFit
-from clusterformula.models.responses import is_weight
+from clusterformula.models.responses import exposure_of, is_weight
 from clusterformula.models.row_arguments import RowArgumentFinder, Wording
 from clusterformula.models.terms import variables
 from clusterformula.reporting.profile.statistics import Grouping, Weighting
@@ -69,7 +69,7 @@ def fitted_grouping(fit: LocalFit, term: ClusterTerm, is_weighted: bool) -> Grou
 def fitted_sample(fit: LocalFit, term: ClusterTerm, is_weighted: bool) -> Sample:
     exposure = None
     if fit.has_exposure:
-        exposure = np.exp(fit.adapter.observations.offset[fit.counted])
+        exposure = exposure_of(fit.adapter.observations, fit.link)[fit.counted]
     rows = fit.rows.kept[fit.counted]
     notes = []
     if len(rows) < len(fit.rows.frame):
@@ -216,15 +216,12 @@ class WeightReader:
             return self._finder.named_numbers("exposure")
         if self._fit is None or not self._fit.has_exposure:
             return None
-        log_exposure = np.zeros(len(self._frame))
-        for keyword in self._trained.keys() & {"offset", "exposure"}:
-            values = self._finder.optional_numbers(keyword, self._trained[keyword])
-            if values is None:
-                self.notes.append(
-                    f"The model's {keyword} is not a column of both frames, so no exposure is "
-                    "shown. Name it in exposure=."
-                )
-                return None
-            with np.errstate(divide="ignore"):
-                log_exposure += np.log(values) if keyword == "exposure" else values
-        return np.exp(log_exposure)
+        keyword = "exposure" if "exposure" in self._trained else "offset"
+        values = self._finder.optional_numbers(keyword, self._trained[keyword])
+        if values is None:
+            self.notes.append(
+                f"The model's {keyword} is not a column of both frames, so no exposure is shown. "
+                "Name it in exposure=."
+            )
+            return None
+        return values if keyword == "exposure" else np.exp(values)
