@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from tests.benchmarks.measure import heading, row
-from tests.benchmarks.simulation import effects, held_out, means, nested
+from tests.benchmarks.simulation import classes, effects, held_out, means, nested
 
 SECTIONS = {
     "tests": nested.LINE,
     "slopes": nested.SLOPE,
     "means": means.MEANS,
     "effects": effects.EFFECTS,
+    "classes": classes.CLASSES,
     "note": held_out.NOTE,
     "select_k": held_out.SELECTION,
     "held_out": held_out.INTERVALS,
