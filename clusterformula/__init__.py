@@ -3,24 +3,22 @@
 from clusterformula.api import compare, hierarchical, kmeans
 from clusterformula.clustering.partition import Partition
 from clusterformula.comparison.choosing_k import select_k
-from clusterformula.comparison.result import Comparison
+from clusterformula.comparison.result import Comparison, Selection
 from clusterformula.comparison.scree import Scree, scree
-from clusterformula.comparison.selection_result import Selection
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.transforms import C, as_number, hcluster, kcluster
 from clusterformula.models import pickling as _pickling
 from clusterformula.models.saving import save
-from clusterformula.plots.contrasts import plot_contrasts, plot_effects
 from clusterformula.plots.dendrogram import plot_dendrogram
 from clusterformula.plots.fit import plot_fit
+from clusterformula.plots.forest import plot_contrasts, plot_effects
 from clusterformula.reporting.contrasts import cluster_contrasts
 from clusterformula.reporting.effects import cluster_effects
 from clusterformula.reporting.means import cluster_means
 from clusterformula.reporting.membership import assign, partition
 from clusterformula.reporting.names import coefficient_names, relabel, summary, table_notes
 from clusterformula.reporting.paper.table import paper_table
-from clusterformula.reporting.profile.describing import cluster_profile
-from clusterformula.reporting.profile.result import ClusterProfile
+from clusterformula.reporting.profile.describing import ClusterProfile, cluster_profile
 from clusterformula.reporting.stability import stability
 from clusterformula.storage import version1 as _version1
 

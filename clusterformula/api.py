@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
-from clusterformula.clustering.methods import Method
+from clusterformula.clustering.method import Method
 from clusterformula.clustering.partition import Partition
 from clusterformula.clustering.units import dask_units_error
 from clusterformula.columns import read_table
@@ -107,7 +107,7 @@ def kmeans(
     }
     method = TERMS["kcluster"].method(options)
     if is_dask(data):
-        from clusterformula.dask.clustering import partition_of_frame
+        from clusterformula.dask.regression import partition_of_frame
 
         if unit is not None:
             raise dask_units_error()

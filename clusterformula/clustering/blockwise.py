@@ -1,40 +1,54 @@
-"""Learning from rows that come in blocks: search a bounded sketch, then refine in a few passes.
+"""One pass over blocks of rows, which sums them by the clusters of some rules.
+
+Learning from rows that come in blocks: search a bounded sketch, then refine in a few passes.
 
 The caller owns the blocks. In one pass it reduces them with `first_summary` and `merge_summaries`,
 and then hands the results to `learn_partitions`. A method must have `learns_by_blocks`; one with a
 `known_partition` needs no sketch.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from clusterformula.arrays import Floats
+from clusterformula.arrays import Floats, Ints
+from clusterformula.clustering.algorithms.dips import MOST_GROUPS
 from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct_rows
-from clusterformula.clustering.algorithms.geometry import Moments, shifted_centers
-from clusterformula.clustering.algorithms.groups.count import MOST_GROUPS
-from clusterformula.clustering.algorithms.kmeans.sample import Sampler
-from clusterformula.clustering.algorithms.kmeans.search import rough_centers
-from clusterformula.clustering.methods import Method
+from clusterformula.clustering.algorithms.geometry import Moments, pulls, shifted_centers
+from clusterformula.clustering.algorithms.grid import Sampler
+from clusterformula.clustering.algorithms.kmeans import rough_centers
+from clusterformula.clustering.method import Method
 from clusterformula.clustering.partition import Partition
+from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space
-from clusterformula.clustering.tallies import Blocks, Reader, Tallier, tallies
 from clusterformula.clustering.training import (
     TooFewRowsError,
     Training,
     is_usable,
     training_rows,
+    usable_rows,
 )
 from clusterformula.columns import Category, ColumnKind, Columns
 from clusterformula.columns.categories import MOST_LEVELS
-from clusterformula.columns.levels import conformed, has_levels, narrowed, require_clusterable
-from clusterformula.columns.table import joined_kind
+from clusterformula.columns.table import (
+    conformed,
+    has_levels,
+    joined_kind,
+    narrowed,
+    require_clusterable,
+)
 from clusterformula.errors import ClusterFormulaError
+
+_Summary = TypeVar("_Summary")
+
+Reader = Callable[[Any], tuple[Columns, Floats | None]]
+"""From a block to its clustering columns and their weights."""
 
 # A sketch holds at most this many rows, and at most 16 MB of coordinates.
 _SKETCH_ROWS = 200_000
@@ -49,6 +63,79 @@ _MOST_PASSES = 4
 _WORTH_ANOTHER_PASS = 1e-5
 # The means of so many rows a cluster leave a sum of squares within 0.01% of the true means'.
 _ENOUGH_ROWS_PER_CLUSTER = 10_000
+
+
+class Blocks(Protocol):
+    """Rows that can be passed over again and again."""
+
+    def reduce(
+        self,
+        summarise: Callable[[Any], _Summary | None],
+        merge: Callable[[list[_Summary]], _Summary],
+    ) -> _Summary:
+        """Summarise each block, and merge the summaries that are not None."""
+
+
+class Tally(NamedTuple):
+    """What a pass finds out about the clusters of one rule."""
+
+    pulls: Floats
+    profile: Profile | None
+
+    def merged(self, other: "Tally") -> "Tally":
+        if self.profile is None or other.profile is None:
+            return Tally(self.pulls + other.pulls, None)
+        return Tally(self.pulls + other.pulls, self.profile.merged(other.profile))
+
+
+class Tallier(NamedTuple):
+    """Tallies a block. A profile takes several times as long as the rest."""
+
+    rule: Rule
+    reader: Reader
+    needs_profile: bool
+
+    def tally(self, block: Any) -> Tally | None:
+        rule = self.rule
+        columns, weights = self.reader(block)
+        values, weights = usable_rows(rule.space.conform(columns), weights)
+        if not len(values[0]):
+            return None
+        coordinates = rule.space.encode(values)
+        if self.needs_profile and len(coordinates) == 1:
+            rows = distinct_rows(coordinates, weights)  # Its profile needs them sorted.
+        else:
+            rows = WeightedRows.of(coordinates, weights)
+        labels = rule.label_coordinates(rows.values)
+        totals = pulls(rows, labels, rule.centers)
+        if not self.needs_profile:
+            return Tally(totals, None)
+        if len(coordinates) > 1:
+            rows, labels = _in_runs(rows, labels)
+        return Tally(totals, Profile.of(rows, rule, labels))
+
+
+def _in_runs(rows: WeightedRows, labels: Ints) -> tuple[WeightedRows, Ints]:
+    """A profile's time goes by the number of runs of a label."""
+    order = np.argsort(labels, kind="stable")
+    return rows.take(order), labels[order]
+
+
+def tallies(blocks: Blocks, talliers: Mapping[str, Tallier]) -> dict[str, Tally]:
+    return blocks.reduce(partial(_tally_block, talliers), _merge_tallies)
+
+
+def _tally_block(talliers: Mapping[str, Tallier], block: Any) -> dict[str, Tally]:
+    found = {key: tallier.tally(block) for key, tallier in talliers.items()}
+    return {key: tally for key, tally in found.items() if tally is not None}
+
+
+def _merge_tallies(by_block: list[dict[str, Tally]]) -> dict[str, Tally]:
+    by_key = defaultdict(list)
+    for found in by_block:
+        for key, tally in found.items():
+            by_key[key].append(tally)
+    return {key: reduce(Tally.merged, own) for key, own in by_key.items()}
 
 
 class Levels(NamedTuple):

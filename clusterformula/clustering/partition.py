@@ -1,4 +1,7 @@
-"""The one fitted state: engines store it, tables read it, JSON holds it."""
+"""Giving a partition's columns other names.
+
+The one fitted state: engines store it, tables read it, JSON holds it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +12,43 @@ import pandas as pd
 
 from clusterformula import markup
 from clusterformula.arrays import Ints
-from clusterformula.clustering import naming, storage, tables, wording
+from clusterformula.clustering import naming, storage, tables
 from clusterformula.clustering.options import checked_names, name_count_error
-from clusterformula.clustering.profile import Profile
-from clusterformula.clustering.renaming import renamed
+from clusterformula.clustering.profile import Profile, Tree
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space
-from clusterformula.clustering.tree import Tree
 from clusterformula.clustering.units import Membership, UnitRule, dask_units_error
 from clusterformula.columns import Columns, as_frame, by_name, read_columns
-from clusterformula.columns.row_arguments import named_units, read_units
+from clusterformula.columns.reading import named_units, read_units
 from clusterformula.columns.table import is_dask_frame
+from clusterformula.errors import ClusterFormulaError
 from clusterformula.storage import Storable
+
+
+def renamed(
+    space: Space, membership: Membership | None, columns: Mapping[str, str]
+) -> tuple[Space, Membership | None]:
+    """`columns` maps old names to new ones, and may include the units' column."""
+    is_mapping = isinstance(columns, Mapping)
+    if not is_mapping or not all(isinstance(name, str) for name in columns.values()):
+        raise ClusterFormulaError(
+            f"rename takes a dict of names, such as {{{space.names[0]!r}: 'new_name'}}."
+        )
+    own_names = space.names
+    if membership is not None and membership.name is not None:
+        own_names.append(membership.name)
+        membership = replace(membership, name=columns.get(membership.name, membership.name))
+    for name in columns:
+        if name not in own_names:
+            raise ClusterFormulaError(
+                f"The clusters have no column {name!r} to rename. They are on {space.names}."
+            )
+    new = replace(space, kinds=tuple(kind.renamed(columns) for kind in space.kinds))
+    if len(set(new.names)) < len(set(space.names)):
+        raise ClusterFormulaError(
+            f"Two columns would share a name: {new.names}. Give each its own."
+        )
+    return new, membership
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +123,7 @@ class Partition(Storable, tag="partition"):
     @property
     def sizes(self) -> "pd.Series[Any]":
         """Training rows per cluster, or their total weight. With ``unit=``, its units."""
-        return pd.Series(wording.as_counts(self.profile.sizes), index=self.levels, name="size")
+        return pd.Series(naming.as_counts(self.profile.sizes), index=self.levels, name="size")
 
     @property
     def units(self) -> "pd.Series[int] | None":

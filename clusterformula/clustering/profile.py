@@ -1,4 +1,7 @@
-"""What the training rows of each cluster looked like."""
+"""What the training rows of each cluster looked like.
+
+What a partition keeps of the hierarchy that it was cut from.
+"""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,6 +19,7 @@ from clusterformula.arrays import (
     weighted_sum,
 )
 from clusterformula.clustering.algorithms.distinct import Table, WeightedRows, tiles
+from clusterformula.clustering.algorithms.hierarchy import Dendrogram
 from clusterformula.clustering.rules import Arcs, Breaks, Rule
 from clusterformula.clustering.space import layout
 
@@ -171,3 +175,9 @@ def along_arcs(coordinates: Table, labels: Ints, rule: Rule) -> Floats:
         starts[:] = centers[tightest]
         starts[tightest] = centers[second]
     return cycle.unrolled(cycle.direction(coordinates[0], coordinates[1]), starts[labels])
+
+
+class Tree(NamedTuple):
+    linkage: str
+    """Its name, such as "ward"."""
+    dendrogram: Dendrogram

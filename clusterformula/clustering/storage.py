@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from clusterformula.arrays import Floats, Ints, whole_numbers
-from clusterformula.clustering.algorithms.hierarchy.merges import Dendrogram
+from clusterformula.clustering.algorithms.hierarchy import Dendrogram
 from clusterformula.clustering.options import checked_names
-from clusterformula.clustering.profile import Profile
+from clusterformula.clustering.profile import Profile, Tree
 from clusterformula.clustering.rules import RULES, Breaks, NearestCenter, NearestRow, Rule
 from clusterformula.clustering.space import Space
-from clusterformula.clustering.tree import Tree
 from clusterformula.clustering.units import Membership
 from clusterformula.columns.kind import KINDS, ColumnKind
 from clusterformula.columns.names import are_numbered

@@ -1,4 +1,7 @@
-"""The tables that a partition shows: of its clusters, and of where rows lie among them."""
+"""Where one cluster of a single column ends and the next begins, for any row that may come.
+
+The tables that a partition shows: of its clusters, and of where rows lie among them.
+"""
 
 from typing import Any
 
@@ -7,15 +10,53 @@ import pandas as pd
 
 from clusterformula import markup
 from clusterformula.arrays import Floats, Ints
-from clusterformula.clustering import wording
-from clusterformula.clustering.boundaries import boundaries
+from clusterformula.clustering import naming
+from clusterformula.clustering.naming import arcs_overlap
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.units import Membership, placed_coordinates
 from clusterformula.columns import Category, ColumnKind, Columns, Number
 
+# Each round narrows a gap to one part in this many, and all of them to the last digits.
+_PLACES = 1024
+_ROUNDS = 5
+_DIGITS = 9
+
 # Lets the farthest training row count as inside, however its distance is rounded.
 _RADIUS_TOLERANCE = 1e-9
+
+
+def boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
+    """By cluster, the value that it lies above and the one that it goes up to. NaN if none."""
+    breaks = rule.column_breaks
+    if breaks is not None:
+        return np.append(np.nan, breaks), np.append(breaks, np.nan)
+    above = np.full(rule.k, np.nan)
+    up_to = np.full(rule.k, np.nan)
+    cycle = rule.space.circle
+    assert cycle is not None
+    if rule.k == 1 or not profile.sizes.all() or arcs_overlap(rule.space, profile):
+        return above, up_to
+    order = np.argsort(cycle.phases(profile.low[:, 0]))
+    following = np.roll(order, -1)
+    last = profile.high[order, 0]
+    gaps = cycle.phases(profile.low[following, 0] - last)
+    ends = _last_places(rule, order, last, gaps)
+    ends = cycle.shown(np.round(ends, _DIGITS - int(np.log10(cycle.period))))
+    up_to[order] = ends
+    above[following] = ends
+    return above, up_to
+
+
+def _last_places(rule: Rule, levels: Ints, starts: Floats, lengths: Floats) -> Floats:
+    """How far each level reaches into the gap after it. Only the rule itself knows that."""
+    for _ in range(_ROUNDS):
+        lengths = lengths / _PLACES
+        places = starts[:, None] + lengths[:, None] * np.arange(1, _PLACES)
+        labels = rule.label_coordinates(rule.space.encode([places.ravel()]))
+        is_own = labels.reshape(places.shape) == levels[:, None]
+        starts = starts + lengths * is_own.cumprod(axis=1).sum(axis=1)
+    return starts
 
 
 def level_index(rule: Rule) -> pd.RangeIndex:
@@ -32,7 +73,7 @@ def centers(rule: Rule) -> pd.DataFrame:
 
 def geometry(rule: Rule, profile: Profile, names: tuple[str, ...] | None) -> pd.DataFrame:
     """A heading that has a variable's name is in its units. The others are as clustered."""
-    if wording.has_ranges(rule):
+    if naming.has_ranges(rule):
         table = _bands(rule, profile)
     else:
         table = centers(rule).add_prefix("center_")
@@ -57,12 +98,12 @@ def _bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     above, up_to = boundaries(rule, profile)
     table = {
         "center": kind.show(space.decode(rule.centers)[0]),
-        "lower": kind.show(wording.range_values(space, profile.low)),
-        "upper": kind.show(wording.range_values(space, profile.high)),
+        "lower": kind.show(naming.range_values(space, profile.low)),
+        "upper": kind.show(naming.range_values(space, profile.high)),
         **_shown_boundaries(kind, above, up_to),
     }
     if kind.transform is not None:
-        lower, upper = wording.own_ranges(space, profile)
+        lower, upper = naming.own_ranges(space, profile)
         ends = _shown_boundaries(kind, kind.in_own_units(above), kind.in_own_units(up_to))
         own = {"lower": lower, "upper": upper, **ends}
         table |= {f"{kind.own_name}_{heading}": values for heading, values in own.items()}
@@ -113,8 +154,8 @@ def report(
 ) -> markup.Report:
     """A partition as it is printed."""
     space = rule.space
-    table = _band_cells(rule, profile) if wording.has_ranges(rule) else _own_centers(rule)
-    table.insert(0, "size" if membership is None else "units", wording.as_counts(profile.sizes))
+    table = _band_cells(rule, profile) if naming.has_ranges(rule) else _own_centers(rule)
+    table.insert(0, "size" if membership is None else "units", naming.as_counts(profile.sizes))
     table["within_ss"] = profile.within_ss
     subject = ", ".join(space.names)
     if space.has_given_scales:
@@ -140,7 +181,7 @@ def report(
 
 def band_names(rule: Rule, profile: Profile) -> list[str] | None:
     """Names that leave no gaps between the clusters of one column. None if it has no boundaries."""
-    if not wording.has_ranges(rule) or rule.k == 1:
+    if not naming.has_ranges(rule) or rule.k == 1:
         return None
     cells = _band_cells(rule, profile)
     if "above" not in cells:
@@ -156,7 +197,7 @@ def band_names(rule: Rule, profile: Profile) -> list[str] | None:
 
 def _band_cells(rule: Rule, profile: Profile) -> pd.DataFrame:
     table = _own_centers(rule).set_axis(["center"], axis=1)
-    table["lower"], table["upper"] = wording.range_cells(rule.space, profile)
+    table["lower"], table["upper"] = naming.range_cells(rule.space, profile)
     (kind,) = rule.space.kinds
     above, up_to = boundaries(rule, profile)
     if rule.space.circle is not None:
@@ -167,7 +208,7 @@ def _band_cells(rule: Rule, profile: Profile) -> pd.DataFrame:
     if isinstance(kind, Category):
         cells = list(map(str, kind.show_breaks(above[1:])))
     else:
-        cells = wording.break_cells(rule.space, profile, above[1:])
+        cells = naming.break_cells(rule.space, profile, above[1:])
     has_infinite_ends = type(kind) is Number
     table["above"] = ["-inf" if has_infinite_ends else "", *cells]
     table["up_to"] = [*cells, "inf" if has_infinite_ends else ""]

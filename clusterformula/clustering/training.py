@@ -10,8 +10,7 @@ from clusterformula.arrays import Bools, Floats, Ints, weighted_sum
 from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct_rows
 from clusterformula.clustering.algorithms.geometry import Moments, cluster_centers
 from clusterformula.clustering.rules import Rule
-from clusterformula.clustering.scaling import Scale
-from clusterformula.clustering.space import Space, encode
+from clusterformula.clustering.space import Scale, Space, encode
 from clusterformula.columns import ColumnKind, Columns
 from clusterformula.errors import ClusterFormulaError
 

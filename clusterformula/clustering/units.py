@@ -14,9 +14,8 @@ from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space, encode
 from clusterformula.clustering.training import is_usable, training_coordinates
 from clusterformula.columns import ColumnKind, Columns
-from clusterformula.columns.levels import unseen_as_missing
 from clusterformula.columns.names import is_same_name
-from clusterformula.columns.units import Units, label_index
+from clusterformula.columns.table import Units, label_index, unseen_as_missing
 from clusterformula.errors import ClusterFormulaError
 
 # Whole numbers of this many bits add up exactly in a float, for up to 2**26 rows of one unit.

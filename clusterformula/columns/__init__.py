@@ -1,15 +1,16 @@
 """The border: whatever users pass as columns becomes named float arrays, or a clear error."""
 
 from clusterformula.columns.categories import Category, OrderedCategory
-from clusterformula.columns.circular import Circular
-from clusterformula.columns.geo import Geo
+from clusterformula.columns.circular import Circular, Geo
 from clusterformula.columns.kind import ColumnKind, RawColumn, Reading
 from clusterformula.columns.numbers import Number
-from clusterformula.columns.reading import as_frame, by_name, read_columns
-from clusterformula.columns.row_arguments import (
+from clusterformula.columns.reading import (
     UNIT,
     WEIGHTS,
     RowArgument,
+    as_frame,
+    by_name,
+    read_columns,
     read_table,
     read_weights,
 )

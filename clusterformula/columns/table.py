@@ -1,5 +1,14 @@
-"""Columns that have been read."""
+"""`Columns`: a table that has been read, which is all that clustering sees of the user's data.
 
+It has one float array for each column, with NaN where a value is missing, and may share the user's
+memory, so it is never written to. With ``unit=`` it also has each row's unit. Categorical columns
+hold positions among their own levels; `conformed` moves them to the levels of a partition.
+"""
+
+import datetime
+import decimal
+import math
+import numbers
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,8 +18,83 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Bools, Floats, Ints
+from clusterformula.columns.categories import Category
 from clusterformula.columns.kind import ColumnKind
-from clusterformula.columns.units import Units
+from clusterformula.columns.mistyped import is_blank, refuse_lookalikes
+from clusterformula.errors import ClusterFormulaError
+
+Label = int | float | str
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A label for each row. Equal values are one unit, whatever their types."""
+
+    name: str | None
+    codes: Ints
+    """Each row's position in `labels`, or -1 where it has none."""
+    labels: "pd.Index[Any]"
+    """Distinct and ascending, numbers before text, so that row order plays no part."""
+    is_text: bool = False
+    """Whether the column was plain text, which nobody declared to be categories."""
+
+    @classmethod
+    def of(cls, column: "pd.Series[Any]", name: str | None) -> "Units":
+        try:
+            codes, distinct = pd.factorize(column)
+        except TypeError as error:
+            raise ClusterFormulaError(
+                f"unit= holds values that cannot be labels ({error}). Convert them to text."
+            ) from error
+        if distinct.dtype.kind == "i":
+            labels = distinct.to_numpy(dtype=np.int64)
+        else:
+            labels = np.array(list(map(_plain, distinct.tolist())), dtype=object)
+        positions, ascending = pd.factorize(labels, sort=True)
+        is_text = pd.api.types.is_string_dtype(column.dtype)
+        return cls(name, np.append(positions, -1)[codes], label_index(ascending), is_text)
+
+    def require_distinct(self) -> None:
+        """Refuse one unit under two spellings."""
+        if self.labels.dtype.kind not in "if":
+            remedy = 'convert the column with .astype("category"), or number the units'
+            refuse_lookalikes(f"unit={self.name or ''}", self.labels, self.is_text, remedy)
+
+    @classmethod
+    def joined(cls, chunks: Sequence["Units"]) -> "Units":
+        columns = [np.append(own.labels.astype(object), [np.nan])[own.codes] for own in chunks]
+        return cls.of(pd.Series(np.concatenate(columns)), chunks[0].name)
+
+    def take(self, rows: Ints | Bools | slice) -> "Units":
+        return replace(self, codes=self.codes[rows])
+
+
+def label_index(labels: Any) -> "pd.Index[Any]":
+    """As 64-bit integers where they all are, since those are matched fastest."""
+    index: pd.Index[Any] = pd.Index(labels, dtype=getattr(labels, "dtype", object))
+    if index.inferred_type == "integer":
+        return index.infer_objects()
+    return index
+
+
+def _plain(value: Any) -> Label | None:
+    """A value that JSON can hold, and that is the same for 7 and 7.0, or for a day in any type."""
+    if isinstance(value, str):
+        return None if is_blank(value) else str(value)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return pd.Timedelta(value).isoformat()
+    if isinstance(value, datetime.date | np.datetime64):
+        time = pd.Timestamp(value)
+        if time.tzinfo is not None:
+            time = time.tz_convert("UTC")
+        return time.isoformat()
+    if isinstance(value, numbers.Integral | np.bool_):
+        return int(value)
+    if isinstance(value, float | np.floating | decimal.Decimal) and math.isfinite(value):
+        return int(value) if value == int(value) else float(value)
+    if isinstance(value, tuple):
+        return str(tuple(map(_plain, value)))
+    return str(value)
 
 
 @dataclass(frozen=True)
@@ -105,3 +189,57 @@ def is_dask(data: Any) -> bool:
 
 def is_dask_frame(data: Any) -> bool:
     return hasattr(type(data), "map_partitions")
+
+
+def has_levels(kinds: Sequence[ColumnKind]) -> bool:
+    return any(isinstance(kind, Category) for kind in kinds)
+
+
+def require_clusterable(kinds: Sequence[ColumnKind]) -> None:
+    """A kind describes the whole column that was read, so a fold passes if the fit did."""
+    for kind in kinds:
+        kind.require_clusterable()
+
+
+def narrowed(columns: Columns) -> Columns:
+    """With only the levels that complete rows have."""
+    if not has_levels(columns.kinds):
+        return columns
+    kinds = list(columns.kinds)
+    for position, kind in enumerate(kinds):
+        if isinstance(kind, Category):
+            kinds[position] = kind.narrowed(_where_complete(columns, position))
+    return conformed(columns, kinds)
+
+
+def conformed(columns: Columns, kinds: Sequence[ColumnKind]) -> Columns:
+    """The values as those of `kinds`, one to a column. Refuses a complete row's unseen level."""
+    own_kinds = list(columns.kinds)
+    values = []
+    for position, (kind, given) in enumerate(zip(kinds, columns.kinds, strict=True)):
+        if isinstance(kind, Category):
+            values.append(kind.conform(given, _where_complete(columns, position)))
+            own_kinds[position] = replace(kind, name=given.name, is_named=given.is_named)
+        else:
+            values.append(kind.conform(given, columns.values[position]))
+    return replace(columns, kinds=tuple(own_kinds), values=tuple(values))
+
+
+def unseen_as_missing(columns: Columns, kinds: Sequence[ColumnKind]) -> Columns:
+    """A row with a level that `kinds` lack becomes incomplete."""
+    incomplete = columns.incomplete
+    for kind, given, values in zip(kinds, columns.kinds, columns.values, strict=True):
+        if not isinstance(kind, Category):
+            continue
+        is_unknown = np.isnan(kind.match(given, values))
+        if incomplete is not None:
+            incomplete = incomplete | is_unknown
+        elif is_unknown.any():
+            incomplete = is_unknown
+    return replace(columns, incomplete=incomplete)
+
+
+def _where_complete(columns: Columns, position: int) -> Floats:
+    if columns.incomplete is None:
+        return columns.values[position]
+    return np.where(columns.incomplete, np.nan, columns.values[position])

@@ -1,6 +1,11 @@
-"""Which rows to train on and which to hold out."""
+"""Which rows to train on and which to hold out.
 
-from collections.abc import Iterable
+A `Plan` has the folds, and says which rows have dependent losses. Groups and units are held out
+whole, a time series in stretches, and a frequency table observation by observation. Fixed effects
+whose levels are only ever held out leave no row to score, which is noticed here.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +16,8 @@ from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.options import is_integer
 from clusterformula.comparison.source import Request, Scheme
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.groups import Groups
+from clusterformula.formula.design import Design, Values
+from clusterformula.models.groups import Groups, is_within
 from clusterformula.models.observations import Observations
 
 DEFAULT_FOLDS = 10
@@ -245,3 +251,59 @@ def _positions(part: Any, rows: int) -> Ints:
         return np.flatnonzero(part)
     is_valid = part.ndim == 1 and part.dtype.kind in "iu" and ((part >= 0) & (part < rows)).all()
     return part if is_valid else np.arange(0)
+
+
+class FixedEffects(NamedTuple):
+    factor: str
+    units: Groups
+
+    @property
+    def note(self) -> str:
+        return (
+            f"{self.factor} gives {self.units.name} fixed effects. Clusters of whole units are "
+            "collinear with those, and no row of a new or held-out unit can be scored."
+        )
+
+    def require_split_units(self, folds: Sequence[Fold]) -> None:
+        """Folds that split units, such as by year, can still be scored."""
+        if not any(self.units.straddle(fold.train.rows, fold.test.rows) for fold in folds):
+            raise ClusterFormulaError(
+                f"{self.note} Leave {self.factor} out. To test only what varies within units, "
+                "such as a slope for each cluster, use compare with cv=None."
+            )
+
+
+def fixed_effects(
+    designs: Iterable[Design], values: Values, units: Sequence[Groups]
+) -> list[FixedEffects]:
+    """The categorical covariates with no level that two units share."""
+    return [
+        FixedEffects(code, own)
+        for code in _categorical_covariates(designs)
+        for own in units
+        if is_within(values[code], own.codes)
+    ]
+
+
+def unscorable_notes(designs: Iterable[Design], values: Values, folds: Sequence[Fold]) -> list[str]:
+    """One for each categorical covariate whose held-out levels are never among those trained on."""
+    return [
+        f"{code} leaves no row to score: every held-out row has a level of it that its training "
+        f"rows lack. Leave {code} out, or give cv= folds that share its levels, such as by year."
+        for code in _categorical_covariates(designs)
+        if not any(_shares_a_level(values[code], fold) for fold in folds)
+    ]
+
+
+def _shares_a_level(codes: Ints, fold: Fold) -> bool:
+    return bool(np.isin(codes[fold.test.rows], codes[fold.train.rows], kind="table").any())
+
+
+def _categorical_covariates(designs: Iterable[Design]) -> list[str]:
+    found = []
+    for design in designs:
+        memberships = {term.factor for term in design.clusters}
+        for code, factor in design.factors.items():
+            if factor.levels is not None and code not in memberships and code not in found:
+                found.append(code)
+    return found

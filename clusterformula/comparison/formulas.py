@@ -1,4 +1,9 @@
-"""The linear and combined specifications, derived from the parsed terms of the cluster one."""
+"""The formulas that a comparison fits, derived from the parsed terms of the user's.
+
+``linear`` has each cluster term's columns in its place, and ``combined`` has both. `select_k` needs
+the same formula with another k, and also= brings further ones. Terms are tuples of their factors'
+source, and become text only at the end.
+"""
 
 import ast
 from collections.abc import Hashable, Iterable, Mapping
@@ -8,12 +13,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from clusterformula.columns import as_frame
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Design, Engine, Terms
+from clusterformula.formula.engines import engine_named
+from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.formula.linear import linear_factors
-from clusterformula.formula.syntax import as_factor, names_in, parse, tidy
+from clusterformula.formula.syntax import Call, as_factor, names_in, parse, rewrite_calls, tidy
+from clusterformula.formula.term import ClusterTerm, with_k
 from clusterformula.models.algebra import Span
 from clusterformula.models.factorization import Factorization
+from clusterformula.models.internals import current_engine_name
 from clusterformula.models.terms import clustered_response, require_whole_factor
 
 OWN_NAMES = ("linear", "cluster", "combined")
@@ -187,3 +197,22 @@ def _distinct(terms: Iterable[_Term]) -> Terms:
     for term in terms:
         first.setdefault(frozenset(term), term)
     return list(first.values())
+
+
+def with_one_cluster(formula: str, data: Any, names: Mapping[str, Any]) -> str:
+    known = {**PACKAGE_NAMES, **names}
+
+    def rewrite(call: Call) -> Call | None:
+        return with_k(call, 1) if hasattr(known.get(call.function), "cluster_term") else None
+
+    response, terms = engine_named(current_engine_name()).parse(formula, as_frame(data))
+    terms = [tuple(rewrite_calls(code, rewrite) for code in term) for term in terms]
+    return formula_text(response, terms)
+
+
+def with_count(design: Design, term: ClusterTerm, count: int) -> Terms:
+    """The design's terms with another k. Contrasts that name clusters do not carry over."""
+    call = term.with_k(count)
+    factor = str(call) if Call.read(term.factor) == term.call else f"C({call})"
+    replacements = {own.factor: factor for own in design.clusters if own.call == term.call}
+    return [tuple(replacements.get(code, code) for code in codes) for codes in design.terms]

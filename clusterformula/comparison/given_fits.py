@@ -14,8 +14,8 @@ from clusterformula.comparison.formulas import also_terms, merged_names, refuse_
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Terms
 from clusterformula.formula.engines import engine_named
+from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.formula.syntax import tidy
-from clusterformula.formula.transforms import PACKAGE_NAMES
 from clusterformula.models.designs import read_any_design
 from clusterformula.models.internals import current_engine_name
 from clusterformula.models.local_fit import LocalFit

@@ -1,4 +1,9 @@
-"""A fit in memory, as the source of a comparison."""
+"""A fit in memory, as the source of a comparison.
+
+Designs are built from the factors' values, without their matrices, on the rows that all of them can
+use. A test frame is read as the model read its own. statsmodels' results of least squares and GLMs
+cost more than all the rest, and no figure needs them, so they are fitted only when they are read.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -9,25 +14,25 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.comparison.deferred import DeferredResults, refitted
-from clusterformula.comparison.fixed_effects import FixedEffects, fixed_effects, unscorable_notes
-from clusterformula.comparison.folds import DEFAULT_FOLDS, FoldPlanner, Plan, in_stretches
+from clusterformula.columns import as_frame
+from clusterformula.comparison.folds import (
+    DEFAULT_FOLDS,
+    FixedEffects,
+    FoldPlanner,
+    Plan,
+    fixed_effects,
+    in_stretches,
+    unscorable_notes,
+)
 from clusterformula.comparison.formulas import right_side
 from clusterformula.comparison.given_fits import GivenFits
-from clusterformula.comparison.other_sample import SampleReader
 from clusterformula.comparison.relearning import Candidate, Relearner
-from clusterformula.comparison.source import (
-    Prepared,
-    Request,
-    Source,
-    Specification,
-    Split,
-    Splits,
-)
-from clusterformula.errors import ClusterFormulaError
+from clusterformula.comparison.source import Prepared, Request, Source, Specification, Split, Splits
+from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Design, Outline, Terms, Values, take_rows
+from clusterformula.formula.keywords import PACKAGE_NAMES
+from clusterformula.formula.new_rows import reapplied
 from clusterformula.formula.term import reusing
-from clusterformula.formula.transforms import PACKAGE_NAMES
 from clusterformula.models.adapters import ModelAdapter, adapter_for
 from clusterformula.models.blocks import Blocks, InMemory
 from clusterformula.models.covariance import Covariance
@@ -35,10 +40,146 @@ from clusterformula.models.estimators.base import Result
 from clusterformula.models.factorization import Factorization
 from clusterformula.models.groups import Groups, is_within, with_units
 from clusterformula.models.observations import FactorRows, factor_values
-from clusterformula.models.refitting import outline_on_rows
+from clusterformula.models.refitting import outline_on_rows, refit
+from clusterformula.models.row_arguments import RowArgumentFinder
 from clusterformula.models.terms import WEIGHTLESS_CAUSE
 from clusterformula.models.units import unit_groups
 from clusterformula.progress import tracked
+
+
+class DeferredResults(Mapping[str, Result]):
+    def __init__(self, makers: Mapping[str, Callable[[], Result]]) -> None:
+        self._names = list(makers)
+        self._makers = dict(makers)
+        self._made: dict[str, Result] = {}
+
+    def __getitem__(self, name: str) -> Result:
+        if name not in self._made:
+            self._made[name] = self._makers[name]()
+            # It holds the rows, which remove_data on the result could not reach.
+            del self._makers[name]
+        return self._made[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def refitted(
+    adapter: ModelAdapter, specification: Specification, rows: FactorRows, spec: Any, **where: Any
+) -> Result:
+    """`where` has the frame and the positions of `rows`, as `refit` takes them."""
+    design = specification.design
+    columns = rows.laid_out(design.blocks).columns
+    exog = pd.DataFrame(columns.T, columns=design.column_names, copy=False)
+    if adapter.absorbs_intercept:
+        exog = exog.iloc[:, 1:]
+        spec = design.engine.without_intercept(spec)
+    factorization = specification.factorization
+    is_collinear = factorization.span.rank < len(design.column_names)
+    return refit(
+        adapter,
+        formula=specification.formula,
+        spec=spec,
+        exog=exog,
+        start=adapter.start_from(specification.solution),
+        collinear=factorization if is_collinear else None,
+        **where,
+    )
+
+
+class SampleReader:
+    """`training_frame` holds the model's rows. Those not compared still tell columns apart."""
+
+    def __init__(
+        self,
+        adapter: ModelAdapter,
+        training_frame: pd.DataFrame,
+        compared_rows: Ints,
+        groups: Groups | None,
+    ) -> None:
+        self._adapter = adapter
+        self._training_frame = training_frame
+        self._compared_rows = compared_rows
+        self._groups = groups
+        self.notes: list[str] = []
+
+    def read(
+        self,
+        request: Request,
+        response: Design,
+        specifications: Mapping[str, Specification],
+        learned_from: pd.DataFrame,
+    ) -> FactorRows:
+        """`learned_from` is the whole frame on which the formulas were evaluated."""
+        frame = as_frame(request.test)
+        if not isinstance(frame, pd.DataFrame) or frame.empty:
+            raise ClusterFormulaError(
+                "test= needs a data frame with rows, holding the response and the predictors."
+            )
+        response = _reapplied_design(response, learned_from, frame)
+        _values(response, " + ".join(response.factors), frame)
+        keywords = [*self._adapter.row_arguments]
+        if self._groups is not None and "groups" not in keywords:
+            keywords.append("groups")
+        finder = RowArgumentFinder(self._training_frame, frame, request.test_columns, keywords)
+        observations = self._adapter.observe(response.matrix(frame), self._row_arguments(finder))
+        if self._groups is not None and self._groups.read is not None:
+            observations = replace(observations, groups=self._groups.read(frame))
+        elif self._groups is not None:
+            groups = finder.labels(
+                "groups", self._groups.codes, self._groups.column, self._compared_rows
+            )
+            observations = replace(observations, groups=groups)
+        self.notes += finder.notes
+        values: Values = {}
+        for own in specifications.values():
+            design = _reapplied_design(own.design, learned_from, frame)
+            values.update(_values(design, own.formula, frame))
+        return FactorRows.complete(observations, values)
+
+    def _row_arguments(self, finder: RowArgumentFinder) -> dict[str, Floats]:
+        arguments: dict[str, Floats | None] = {}
+        for keyword, trained in self._adapter.row_arguments.items():
+            if keyword in self._adapter.label_keywords:
+                arguments[keyword] = finder.labels(keyword, trained).astype(float)
+            else:
+                arguments[keyword] = finder.numbers(keyword, trained)
+        return {keyword: values for keyword, values in arguments.items() if values is not None}
+
+
+def _reapplied_design(design: Design, training: pd.DataFrame, test: pd.DataFrame) -> Design:
+    """With statistics such as x.mean() at their training values. Refuses what cannot be had."""
+    for term in design.clusters:
+        term.require_applicable(test)
+    memberships = {term.factor for term in design.clusters}
+    codes = [code for code in design.factors if code not in memberships]
+    compiler = design.compiler(training)
+    with own_errors():
+        applied = reapplied(codes, compiler, training, design.names)
+    for expression in applied.training_only:
+        expression.require_training_rows(test)
+    factors = dict(design.factors)
+    for code, frozen in zip(codes, applied.codes, strict=True):
+        if frozen != code:
+            factors[code] = factors[code]._replace(evaluate=compiler(frozen))
+    return replace(design, factors=factors)
+
+
+def _values(design: Design, source: str, frame: pd.DataFrame) -> Values:
+    try:
+        return factor_values([design], frame)
+    except ClusterFormulaError as error:
+        hint = ""
+        if "bs(" in source:
+            hint = (
+                " A spline that must reach them needs lower_bound= and upper_bound=, or use cr()."
+            )
+        raise ClusterFormulaError(
+            f"{source} cannot be applied to the test rows.{hint} {error}"
+        ) from error
 
 
 class _Built(NamedTuple):

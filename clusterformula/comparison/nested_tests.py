@@ -1,28 +1,162 @@
-"""Which test each nested pair of specifications gets."""
+"""Which specifications are nested, and which test each such pair gets.
+
+Nesting is judged from the design matrices, not from the formulas. The default is a robust score
+test, which needs only the restricted fit. cov_type= asks for a classical F, Wald or
+likelihood-ratio test instead.
+"""
+
+from collections.abc import Mapping
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.comparison.covariance_tests import CovarianceTests
-from clusterformula.comparison.nesting import added_columns, nested_pair, nested_pairs
-from clusterformula.comparison.source import Request, Source
-from clusterformula.comparison.training import Training
-from clusterformula.inference.classical_tests import wald_test
+from clusterformula.comparison.source import Request, Source, Specification, Training
+from clusterformula.inference.classical_tests import likelihood_ratio_test, wald_test
 from clusterformula.inference.dependent_tests import BOOTSTRAP_NAME, grouped_tests, serial_test
 from clusterformula.inference.efficient_scores import efficient_units
 from clusterformula.inference.outcome import Outcome
+from clusterformula.inference.sandwich import Sandwich, sandwiches
 from clusterformula.inference.score_rows import NestedPair, score_rows
 from clusterformula.inference.score_test import independent_tests, score_tests
 from clusterformula.inference.serial import in_long_stretches
 from clusterformula.models.blocks import Blocks, InMemory
-from clusterformula.models.covariance import CLUSTERED_TYPES, checked_cov_type
-from clusterformula.models.estimators.base import RowScores
+from clusterformula.models.covariance import CLUSTERED_TYPES, HC_TYPES, checked_cov_type
+from clusterformula.models.estimators.base import Estimator, RowScores, Solved
+from clusterformula.models.estimators.least_squares import LeastSquares
 from clusterformula.models.observations import FactorRows
+
+_Pair = tuple[str, str]
 
 _COLUMNS = ["restricted", "full", "test", "statistic", "df", "df_resid", "p_value", "note"]
 _SCORE_NAME = "robust score"
-_Pair = tuple[str, str]
+
+
+def is_nested(restricted: Specification, full: Specification) -> bool:
+    inner = restricted.factorization.span
+    outer = full.factorization.span
+    return inner.rank < outer.rank and outer.contains(inner)
+
+
+def nested_pairs(specifications: Mapping[str, Specification]) -> list[tuple[str, str]]:
+    return [
+        (restricted, full)
+        for restricted, full in permutations(specifications, 2)
+        if is_nested(specifications[restricted], specifications[full])
+    ]
+
+
+def added_directions(restricted: Specification, full: Specification) -> Floats:
+    """An orthonormal basis, in the coordinates of R, of what `full` adds to `restricted`."""
+    inner = restricted.factorization.span
+    outer = full.factorization.span
+    directions: Floats = np.linalg.svd(inner.residuals(outer.basis))[0]
+    return directions[:, : outer.rank - inner.rank]
+
+
+def constraints(restricted: Specification, full: Specification) -> Floats:
+    """Combinations of the full model's coefficients that are zero just when `restricted` holds."""
+    return added_directions(restricted, full).T @ full.factorization.columns
+
+
+def added_columns(restricted: Specification, full: Specification) -> Floats:
+    """The combinations of the full model's columns that give `added_directions`."""
+    return full.factorization.span.solve(added_directions(restricted, full))
+
+
+def nested_pair(
+    estimator: Estimator, restricted: Specification, full: Specification
+) -> NestedPair | None:
+    """None for a model that is not a mean on one linear predictor."""
+    as_mean = estimator.as_mean(restricted.solution)
+    if as_mean is None:
+        return None
+    return NestedPair(
+        estimator=as_mean,
+        restricted=restricted.design.blocks,
+        coefficients=restricted.solution.coefficients[: len(restricted.design.column_names)],
+        to_basis=restricted.factorization.span.coefficients,
+        full=full.design.blocks,
+        to_added=added_columns(restricted, full),
+        whitener=restricted.solution.whitener,
+    )
+
+
+class CovarianceTests:
+    def __init__(self, source: Source, cov_type: str) -> None:
+        self._source = source
+        self._cov_type = cov_type
+
+    def outcomes(self, training: Training, pairs: list[_Pair]) -> list[Outcome]:
+        if not self._source.estimator.is_least_squares:
+            return [self._likelihood_test(training, pair) for pair in pairs]
+        robust = {}
+        if self._cov_type in HC_TYPES and pairs:
+            fulls = {name: training.specifications[name] for _, name in pairs}
+            fits = {
+                name: Solved(own.design.blocks, own.factorization, own.solution)
+                for name, own in fulls.items()
+            }
+            robust = sandwiches(LeastSquares(), training.rows, fits, self._cov_type)
+        return [self._f_test(training, pair, robust.get(pair[1])) for pair in pairs]
+
+    def _f_test(self, training: Training, pair: _Pair, sandwich: Sandwich | None) -> Outcome:
+        name = "F" if self._cov_type == "nonrobust" else f"{self._cov_type} Wald F"
+        restricted, full = (training.specifications[own] for own in pair)
+        fit = training.fits[pair[1]]
+        if fit.is_perfect:
+            return Outcome(
+                name, note="the full model fits perfectly, which leaves no error to test against"
+            )
+        if sandwich and sandwich.has_exact_rows:
+            return Outcome(
+                name,
+                note="a single row decides a coefficient, as in a one-row cluster, so its leverage "
+                f"is 1 and {self._cov_type} cannot estimate its variance; leave cov_type= out",
+            )
+        tested = constraints(restricted, full)
+        df_resid = full.factorization.count - fit.parameters
+        if sandwich:
+            covariance = tested @ sandwich.covariance @ tested.T
+        elif self._cov_type == "nonrobust":
+            # The constraints are orthonormal combinations of the response.
+            covariance = np.eye(len(tested)) * fit.dispersion
+        else:
+            own = self._source.covariance(training.results[pair[1]], self._cov_type)[1]
+            covariance = tested @ own.matrix @ tested.T
+            df_resid = own.df
+        return wald_test(name, tested @ full.solution.coefficients, covariance, df_resid)
+
+    def _likelihood_test(self, training: Training, pair: _Pair) -> Outcome:
+        restricted, full = (training.fits[own] for own in pair)
+        is_ratio = self._cov_type == "nonrobust" and not np.isnan(full.deviance)
+        # For these models statsmodels computes HC0, whichever HC is asked for.
+        kind = "HC0" if self._cov_type in HC_TYPES else self._cov_type
+        name = "likelihood ratio" if is_ratio else f"{kind} Wald chi-squared"
+        if restricted.has_failed or full.has_failed:
+            return Outcome(name, note="one of the two fits failed")
+        if is_ratio:
+            return likelihood_ratio_test(restricted, full)
+        tested = constraints(*(training.specifications[own] for own in pair))
+        coefficients, own = self._source.covariance(training.results[pair[1]], self._cov_type)
+        # A model with several linear predictors has the design's coefficients for each in turn.
+        tested = np.kron(np.eye(len(coefficients) // tested.shape[1]), tested)
+        return wald_test(name, tested @ coefficients, tested @ own.matrix @ tested.T, None)
+
+    def notes(self, training: Training) -> list[str]:
+        notes = []
+        largest = max(training.fits, key=lambda name: training.fits[name].parameters)
+        fit = training.fits[largest]
+        df_resid = training.specifications[largest].factorization.count - fit.parameters
+        # Three standard errors of the estimate, and enough to matter.
+        limit = max(1.2, 1 + 3 * np.sqrt(2 / max(df_resid, 1)))
+        if self._cov_type == "nonrobust" and df_resid > 0 and fit.overdispersion > limit:
+            notes.append(
+                f"The response varies {fit.overdispersion:.1f} times as much as the model assumes, "
+                "so the likelihood ratio's p-values are too small. Leave cov_type= out."
+            )
+        return notes
 
 
 class NestedTests:

@@ -1,26 +1,206 @@
-"""The comparison of specifications, wherever their rows are."""
+"""The comparison of specifications, wherever their rows are.
 
-from collections.abc import Mapping
+`compare_specifications` solves each specification on the same rows, tests the nested pairs, scores
+all on held-out rows, and says what those errors allow one to say. A `Source` supplies the rows,
+folds and fits. Residuals that are correlated along the rows get a note, since they undo all three.
+"""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from clusterformula.arrays import Floats
 from clusterformula.comparison.formulas import (
     derived_terms,
     formula_text,
     redundant_pruned,
     refuse_clustered_response,
 )
-from clusterformula.comparison.held_out import FoldFits
-from clusterformula.comparison.nested_tests import NestedTests
-from clusterformula.comparison.nesting import is_nested
+from clusterformula.comparison.nested_tests import NestedTests, is_nested
 from clusterformula.comparison.result import Comparison
-from clusterformula.comparison.row_order import row_order_notes
-from clusterformula.comparison.scores import Scores
-from clusterformula.comparison.source import Prepared, Request, Scheme, Source, Specification
-from clusterformula.comparison.tables import dropped_rows_notes, held_out_columns, training_table
-from clusterformula.comparison.training import Training
-from clusterformula.comparison.verdict import differences_from_first, judge
+from clusterformula.comparison.scores import FoldFits, Scores
+from clusterformula.comparison.source import (
+    Prepared,
+    Request,
+    Scheme,
+    Source,
+    Specification,
+    Training,
+)
 from clusterformula.errors import own_errors
-from clusterformula.models.observations import laid_out
+from clusterformula.inference.serial import NeighbourSums
+from clusterformula.models.blocks import Additive, Blocks
+from clusterformula.models.estimators.losses import Loss
+from clusterformula.models.observations import DesignRows, FactorRows, laid_out
 from clusterformula.reporting.outcome import outcome_notes
+
+_LEADING_COLUMNS = ("formula", "n", "df_model", "sse", "rmse", "r2", "aic", "bic")
+
+
+def training_table(training: Training) -> pd.DataFrame:
+    rows = {}
+    for name, fit in training.fits.items():
+        specification = training.specifications[name]
+        summary = specification.factorization
+        row = {
+            "formula": specification.formula,
+            "n": summary.rows,
+            "df_model": summary.span.rank - summary.has_constant
+            if fit.df_model is None
+            else fit.df_model,
+            **fit.figures,
+        }
+        log_likelihood = training.log_likelihood(name)
+        if not np.isnan(log_likelihood):
+            row["aic"] = 2 * fit.parameters - 2 * log_likelihood
+            row["bic"] = (
+                np.log(fit.bic_count or summary.count) * fit.parameters - 2 * log_likelihood
+            )
+        rows[name] = row
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("specification")
+    return table.reindex(columns=list(dict.fromkeys([*_LEADING_COLUMNS, *table.columns])))
+
+
+def held_out_columns(validations: Mapping[str, Scores], loss: Loss) -> dict[str, Floats | float]:
+    """`validations` may hold "cv" and "test"."""
+    columns: dict[str, Floats | float] = {"cv_rmse": np.nan}
+    for prefix, scores in validations.items():
+        if prefix == "test":
+            columns["test_sse"] = scores.squared_error * scores.weight
+        columns[f"{prefix}_rmse"] = np.sqrt(scores.squared_error)
+        if loss.raw_column:
+            columns[f"{prefix}_{loss.raw_column}"] = scores.loss
+        columns[f"{prefix}_{loss.column}"] = loss.shown(scores.loss)
+        for measure, values in zip(loss.further_measures, scores.further, strict=True):
+            columns[f"{prefix}_{measure}"] = values
+    return columns
+
+
+def dropped_rows_notes(offered: int, used: int) -> list[str]:
+    if used == offered:
+        return []
+    return [
+        f"{offered - used:,} of {offered:,} rows have missing values or no weight, "
+        "and were dropped for every specification."
+    ]
+
+
+def differences_from_first(names: list[str], scores: Scores | None) -> pd.DataFrame:
+    rows = {}
+    if scores is not None:
+        rows = {
+            names[position]: scores.difference(position, 0) for position in range(1, len(names))
+        }
+    index = pd.Index(list(rows), name="specification")
+    return pd.DataFrame(list(rows.values()), index, ["estimate", "ci_low", "ci_high"], dtype=float)
+
+
+def judge(
+    names: list[str], scores: Scores | None, is_nested: Callable[[str, str], bool]
+) -> tuple[str | None, str]:
+    """The winner, if any, and a sentence.
+
+    A winner clearly beats every rival, except that a tie with a larger model containing it
+    counts in its favour. It must clearly beat at least one.
+    """
+    if scores is None:
+        return None, "No held-out error was computed, so this says nothing about prediction."
+    if not scores.scored:
+        return None, "No held-out row could be scored, so this says nothing about prediction."
+    beaten = {}
+    for position, name in enumerate(names):
+        beaten[name] = [
+            other for rival, other in enumerate(names) if scores.clearly_beats(position, rival)
+        ]
+    for name in names:
+        tied = [other for other in names if other != name and other not in beaten[name]]
+        wins_ties = all(is_nested(name, other) and name not in beaten[other] for other in tied)
+        if beaten[name] and wins_ties:
+            sentence = _better(name, beaten[name])
+            if tied:
+                sentence += f", and the extra terms of {_listed(tied)} bring no clear gain"
+            return name, f"{sentence}."
+    leader = names[int(scores.loss.argmin())]
+    if not beaten[leader]:
+        return None, f"On held-out rows there is no clear difference between {_listed(names)}."
+    tied = [name for name in names if name not in beaten[leader]]
+    sentence = _better(leader, beaten[leader])
+    return None, f"{sentence}, but there is no clear difference between {_listed(tied)}."
+
+
+def _better(name: str, beaten: list[str]) -> str:
+    return f"On held-out rows, {name} predicts clearly better than {_listed(beaten)}"
+
+
+def _listed(names: list[str]) -> str:
+    *leading, last = map(str, names)
+    return f"{', '.join(leading)} and {last}" if leading else last
+
+
+@dataclass(frozen=True)
+class _Steps(Additive):
+    """From each row to the next."""
+
+    rises: int
+    falls: int
+    """Of the response."""
+    squared_steps: float
+    squared_deviations: float
+    """Of the linear predictor. In a random order, the steps' sum is twice the deviations'."""
+
+    @classmethod
+    def of(cls, block: DesignRows, coefficients: Floats) -> "_Steps":
+        changes = np.diff(block.observations.response)
+        linear = block.linear(coefficients)
+        return cls(
+            rises=int((changes > 0).sum()),
+            falls=int((changes < 0).sum()),
+            squared_steps=float(np.square(np.diff(linear)).sum()),
+            squared_deviations=float(linear.var() * len(linear)) if len(linear) else 0.0,
+        )
+
+    @property
+    def is_sorted_by_response(self) -> bool:
+        """A growing series is in order too, but its predictors move smoothly with it."""
+        is_in_order = min(self.rises, self.falls) == 0
+        return is_in_order and self.squared_steps > self.squared_deviations / 2
+
+
+def row_order_notes(
+    source: Source, request: Request, specification: Specification, rows: Blocks[FactorRows]
+) -> list[str]:
+    """`specification` should be the one that fits best, and not perfectly."""
+    estimator = source.estimator.as_mean(specification.solution)
+    groupings = source.grouped_rows(request, rows)
+    is_allowed_for = source.settings.is_serial and not groupings
+    if is_allowed_for or estimator is None:
+        return []
+    coefficients = specification.solution.coefficients[: len(specification.design.column_names)]
+    is_grouped = bool(groupings)
+    if is_grouped:
+        rows = groupings[0]
+
+    def sums(block: DesignRows) -> tuple[NeighbourSums, _Steps]:
+        residuals = estimator.linearised(coefficients, block).residuals
+        groups = block.observations.groups if is_grouped else None
+        return NeighbourSums.of(residuals, groups), _Steps.of(block, coefficients)
+
+    neighbours, steps = laid_out(rows, specification.design.blocks).total(sums)
+    correlation = neighbours.clear_correlation()
+    if correlation is None or steps.is_sorted_by_response:
+        return []
+    where = ""
+    remedy = "If they are in time order, fit with cov_type='HAC'; if in groups, pass groups=."
+    if groupings:
+        where = ", even across groups"
+        remedy = "If the groups lie within larger ones, such as people in families, group by those."
+    return [
+        f"Adjacent rows have correlated residuals ({correlation:.2f}){where}. {remedy} Until then "
+        "the p-values and intervals are too confident, unless the rows are merely sorted by a "
+        "variable."
+    ]
 
 
 def compare_specifications(source: Source, request: Request) -> Comparison:

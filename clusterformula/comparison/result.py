@@ -1,19 +1,25 @@
-"""The result of `compare`."""
+"""The results of `compare` and `select_k`: their figures, and how they print and plot.
+
+Both report errors in one loss. Where that is shown as a root, as RMSE is, differences are kept in
+the loss itself, and converted only for printing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from clusterformula import markup
-from clusterformula.comparison.printing import LossReport
 from clusterformula.markup import Heading
+from clusterformula.models.estimators.losses import Loss
 from clusterformula.models.pickling import keeping_design
-from clusterformula.plots.errors import plot_comparison
-from clusterformula.storage import State
+from clusterformula.plots.errors import plot_comparison, plot_selection
+from clusterformula.storage.tagged import State, Storable
+
+_Self = TypeVar("_Self", bound="LossReport")
 
 _HEADINGS = {"df_model": "df", "r2": "R-sq", "sse": "SSE", "aic": "AIC", "bic": "BIC"}
 _SMALLEST_P_VALUE = 1e-4
@@ -21,6 +27,41 @@ _WITHIN_COMBINED = (
     "'cluster within combined' tests for a slope inside these clusters, not whether the truth is "
     "steps: it also rejects true steps whose edges the clusters miss."
 )
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class LossReport(markup.Printable, Storable):
+    """A report of errors in one loss."""
+
+    _loss: Loss
+
+    def to_state(self) -> State:
+        """:meta private:"""
+        return {**vars(self), "_loss": self._loss._asdict()}
+
+    @classmethod
+    def from_state(cls: type[_Self], state: State) -> _Self:
+        """:meta private:"""
+        return cls(**{**state, "_loss": Loss(**state["_loss"])})
+
+    def _in_shown_units(
+        self, differences: pd.DataFrame, errors: "pd.Series[float]", baseline: float
+    ) -> pd.DataFrame:
+        """Differences in loss from `baseline`, in the units of `errors` and on their index."""
+        differences = differences.reindex(errors.index)
+        if not self._loss.is_shown_as_root:
+            return differences
+        # A difference of two squares is the difference of the roots times their sum.
+        return differences.div((errors + baseline).replace(0.0, 1.0), axis=0)
+
+    def _with_intervals(
+        self, errors: pd.DataFrame, baseline: float, differences: pd.DataFrame
+    ) -> pd.DataFrame:
+        """Put intervals for differences from `baseline` around `errors["held_out"]`."""
+        ends = self._in_shown_units(
+            differences[["ci_low", "ci_high"]], errors["held_out"], baseline
+        )
+        return errors.join(baseline + ends)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -163,3 +204,64 @@ def _p_value_text(p_value: float) -> str:
     if np.isnan(p_value):
         return "undefined"
     return f"<{_SMALLEST_P_VALUE}" if p_value < _SMALLEST_P_VALUE else f"{p_value:.4f}"
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Selection(LossReport, tag="selection"):
+    """The result of `select_k`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By k: ``cv_rmse``; the loss, ``cv_mse``, ``cv_deviance`` or ``cv_log_loss``; and the
+        ``difference`` in that loss from the best k with its paired 95% interval, in ``ci_low``
+        and ``ci_high``.
+    k : int
+        The smallest k within one paired standard error of the best.
+    fit : results
+        The model with that k. Its p-values are optimistic, since the response chose k.
+    nested_rmse, nested_loss : float
+        The held-out error of choosing k and then fitting, as RMSE and in the model's own loss.
+    linear_rmse, linear_loss : float
+        The same for the straight line, on the same folds.
+    notes : list of str
+        Values of k and rows that were left out.
+    """
+
+    table: pd.DataFrame
+    k: int
+    fit: Any
+    nested_rmse: float
+    nested_loss: float
+    linear_rmse: float
+    linear_loss: float
+    notes: list[str]
+    _description: str
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the error by k, the choice and the straight line's error, and return the Axes."""
+        errors = pd.DataFrame({"held_out": self.table[f"cv_{self._loss.column}"]})
+        errors = self._with_intervals(errors, errors["held_out"].min(), self.table)
+        return plot_selection(errors, self.k, self.linear_loss, self._loss.label, ax)
+
+    def _report(self) -> markup.Report:
+        loss = self._loss
+        interval = ["vs best", "95% low", "95% high"]
+        errors = self.table[f"cv_{loss.column}"]
+        differences = self.table[["difference", "ci_low", "ci_high"]]
+        shown = self._in_shown_units(differences, errors, errors.min()).set_axis(interval, axis=1)
+        shown.insert(0, f"CV {loss.label}", errors)
+        labels = [f"k={k} (chosen)" if k == self.k else f"k={k}" for k in shown.index]
+        return [
+            Heading(f"Choice of k ({self._description})"),
+            markup.formatted(shown, alike=interval).set_axis(labels),
+            f"'vs best' is the difference in {loss.label} from the k with the lowest.",
+            Heading("Choice"),
+            f"k={self.k} is the smallest k within one standard error of the best. Choosing k "
+            f"this way and fitting it has a nested cross-validated {loss.label} of "
+            f"{markup.number(self.nested_loss)}; the straight line has "
+            f"{markup.number(self.linear_loss)}.",
+            "The response was used to choose k, so p-values and intervals from the chosen fit are "
+            "optimistic.",
+            *(f"Note: {note}" for note in self.notes),
+        ]

@@ -13,13 +13,13 @@ from clusterformula import markup
 from clusterformula.arrays import Floats
 from clusterformula.clustering.algorithms.distinct import WeightedRows
 from clusterformula.clustering.algorithms.silhouette import MOST_ROWS, mean_silhouette
-from clusterformula.clustering.methods import Method
+from clusterformula.clustering.method import Method
+from clusterformula.clustering.naming import as_counts
 from clusterformula.clustering.options import checked_counts
 from clusterformula.clustering.partition import Partition
 from clusterformula.clustering.space import Space
 from clusterformula.clustering.training import TooFewRowsError, is_usable, training_rows
 from clusterformula.clustering.units import UnitMeans
-from clusterformula.clustering.wording import as_counts
 from clusterformula.columns import Columns, read_table
 from clusterformula.columns.table import is_dask
 from clusterformula.errors import ClusterFormulaError
@@ -27,7 +27,7 @@ from clusterformula.formula.keywords import TERMS
 from clusterformula.models.fitted import Fitted
 from clusterformula.models.local_fit import LocalFit
 from clusterformula.models.terms import TermChoice
-from clusterformula.plots.scree import plot_scree
+from clusterformula.plots.errors import plot_scree
 from clusterformula.storage.tagged import State, Storable
 
 _KEYWORDS = ("scale", "geo", "period", "weights", "unit", "min_size", "effort", "seed")

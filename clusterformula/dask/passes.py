@@ -1,7 +1,12 @@
-"""One pass over a table's blocks, reduced to a small summary on the workers."""
+"""A Dask frame as chunks of rows: one pass over them, reduced to a small summary on the workers.
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+Every pass goes through `Table.reduce`, which shows its progress, and lets each task's temporary
+arrays reuse memory. Rows are held out by their values, since after a merge they come in a new order
+on each pass.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
@@ -12,13 +17,21 @@ import pandas as pd
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from distributed import Client, as_completed
+from numpy.typing import NDArray
 
-from clusterformula.arrays import Bools
-from clusterformula.dask.heap import reserved_heap
-from clusterformula.dask.hold_out import is_drawn
+from clusterformula.arrays import Bools, blocks, run_starts
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.blocks import Blocks, added
 from clusterformula.progress import pass_bar, shows_passes
+
+# Below the mmap threshold, so that the pieces lie side by side on the heap.
+_PIECE_BYTES = 120_000
+
+_Bits = NDArray[np.uint64]
+
+# 2**64 over the golden ratio, the multiplier of Fibonacci hashing.
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
 
 _Block = TypeVar("_Block")
 _Other = TypeVar("_Other")
@@ -33,6 +46,53 @@ _CHUNK_ROWS = 500_000
 _DESIGN_CHUNK_ROWS = 125_000
 # Room for the temporaries of a chunk.
 _HEAP_BYTES_PER_ROW = 200
+
+
+@contextmanager
+def reserved_heap(size: int) -> Iterator[None]:
+    """Inside, arrays of up to `size` bytes in all take the place of those freed before them.
+
+    Dask starts its workers with MALLOC_TRIM_THRESHOLD_ set, which also fixes glibc's mmap threshold
+    at 128 KB (see mallopt(3)). Each larger array then gets fresh pages from the kernel, and their
+    faults take longer than the arithmetic. But malloc asks the kernel only if it has no free
+    stretch that is long enough, and it gives back only the end of its heap. So a task makes such a
+    stretch, and holds what lies after it. No setting of the process changes, and pages that are not
+    used cost nothing.
+    """
+    pieces = [np.empty(_PIECE_BYTES, dtype=np.uint8) for _ in range(size // _PIECE_BYTES)]
+    del pieces[:-1]
+    yield
+
+
+def is_drawn(one_in: int, seed: int, block: pd.DataFrame) -> Bools:
+    """One row in `one_in`. Equal rows are told apart by their rank, so they fall on both sides."""
+    hashes = np.full(len(block), np.random.default_rng(seed).integers(2**64, dtype=np.uint64))
+    for _, column in block.items():
+        _mix_in(hashes, _bits(column))
+    # Sorting the values alone is several times faster than finding their order.
+    starts = run_starts(np.sort(hashes))
+    if len(starts) < len(hashes):
+        ranks = np.arange(len(hashes)) - np.repeat(starts, np.diff(starts, append=len(hashes)))
+        hashes[np.argsort(hashes)] += ranks.astype(np.uint64)
+    drawn = np.empty(len(block), dtype=bool)
+    for rows in blocks(len(block), width=4):
+        drawn[rows] = pd.util.hash_array(hashes[rows]) < np.uint64(2**64 // int(one_in))
+    return drawn
+
+
+def _bits(column: "pd.Series[Any]") -> _Bits:
+    if column.dtype in (np.float64, np.int64):
+        return column.to_numpy().view(np.uint64)
+    return np.asarray(pd.util.hash_pandas_object(column, index=False), dtype=np.uint64)
+
+
+def _mix_in(hashes: _Bits, bits: _Bits) -> None:
+    """This only has to keep rows apart. pandas' hash is then needed once, not for each column."""
+    for rows in blocks(len(hashes), width=4):
+        part = hashes[rows]
+        part ^= bits[rows]
+        part *= _MULTIPLIER
+        part ^= part >> _HALF
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,121 @@
-"""`ols` and `glm` on a Dask frame."""
+"""`ols`, `glm` and `kmeans` on a Dask frame.
+
+They have no statistics of their own: the solvers and covariances are those used in memory, given
+the frame as chunks. A `Fitter` goes from designs to their results, for one fit and for a comparison
+alike, and its fits share their passes.
+"""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from statsmodels.genmod import families
 
-from clusterformula.dask.designs import BlockDesigns
-from clusterformula.dask.expressions import Expressions, parsed
-from clusterformula.dask.fitter import Fitter, table_for
+from clusterformula.clustering.blockwise import first_summary, learn_partitions, merge_summaries
+from clusterformula.clustering.method import Method
+from clusterformula.clustering.partition import Partition
+from clusterformula.columns import read_table
+from clusterformula.dask.designs import BlockDesigns, Totals
 from clusterformula.dask.groups import FrameGroups
 from clusterformula.dask.model import Model
-from clusterformula.dask.results import DaskResults, Origin
-from clusterformula.dask.survey import Survey
+from clusterformula.dask.passes import Table
+from clusterformula.dask.results import DaskResults, FittedBlocks, Origin
+from clusterformula.dask.survey import Expressions, Survey, parsed
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import caller_names
-from clusterformula.formula.transforms import PACKAGE_NAMES
+from clusterformula.formula.keywords import PACKAGE_NAMES
+from clusterformula.inference.sandwich import covariances
+from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import HC_TYPES, spelled
-from clusterformula.models.estimators.base import Solved
-from clusterformula.models.estimators.family_figures import is_separated
+from clusterformula.models.estimators.base import MeanEstimator, Solved
+from clusterformula.models.estimators.family_figures import FamilyFigures, is_separated
 from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
+from clusterformula.models.estimators.least_squares import least_squares_figures
 from clusterformula.models.estimators.losses import LOG_LOSS
-from clusterformula.models.observations import laid_out
+from clusterformula.models.observations import FactorRows, laid_out
 from clusterformula.progress import counted_passes
+
+
+def table_for(model: Model, frame: Any, expressions: Expressions, *further: str) -> Table:
+    """With the columns that the formulas and the model use, and any `further` ones."""
+    named = [name for name in model.named.values() if isinstance(name, str)]
+    table = Table.of(frame, {*expressions.mentioned, *named, *further})
+    model.require_columns(table.empty)
+    return table
+
+
+def read_rows(
+    designs: BlockDesigns, table: Table, groups: FrameGroups | None
+) -> Blocks[FactorRows]:
+    if groups is None:
+        return table.read(designs.read)
+    return groups.read(table, replace(designs, groups=groups.column).read)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Designs on one table, after the pass that factorizes them."""
+
+    designs: BlockDesigns
+    totals: Totals
+    rows: Blocks[FactorRows]
+    data_columns: list[object]
+
+    @classmethod
+    def of(cls, designs: BlockDesigns, table: Table, groups: FrameGroups | None) -> "Fitter":
+        """`groups` are the model's own."""
+        totals = replace(designs, groups=groups.column if groups else None).totals(table)
+        return cls(designs, totals, read_rows(designs, table, groups), list(table.empty.columns))
+
+    @property
+    def estimator(self) -> MeanEstimator:
+        return self.designs.model.estimator(self.totals.is_binary)
+
+    def results(
+        self, fits: Mapping[str, Solved], formulas: Mapping[str, str], cov_type: str
+    ) -> dict[str, DaskResults]:
+        """The fits share their passes."""
+        model = self.designs.model
+        fits = {name: _shortest(fit) for name, fit in fits.items()}
+        if model.family is None:
+            figures = {name: least_squares_figures(fit.summary) for name, fit in fits.items()}
+            averages = self.totals.averages
+        else:
+            figures = FamilyFigures(self.estimator, model.family).by_name(self.rows, fits)
+            coefficients = {name: fit.solution.coefficients for name, fit in fits.items()}
+            averages = self.rows.total(partial(self.designs.average_sums, coefficients))
+        scales = {name: own["scale"] for name, own in figures.items()}
+        found = covariances(self.estimator, self.rows, fits, scales, cov_type)
+        results = {}
+        for name, fit in fits.items():
+            if cov_type == "cluster":
+                figures[name]["df_resid_inference"] = found[name].df
+            results[name] = DaskResults(
+                formula=formulas[name],
+                portable=self.designs.portable[name],
+                figures=figures[name],
+                solution=fit.solution,
+                covariance=found[name].matrix,
+                cov_type=cov_type,
+                averages=averages[name],
+                data_columns=self.data_columns,
+                dropped_row_count=self.totals.incomplete,
+                model=model,
+                outcome=self.designs.outcome,
+                in_one_group=self.totals.in_one_group,
+            )
+            results[name].live = FittedBlocks(self.rows, fit.summary)
+        return results
+
+
+def _shortest(fit: Solved) -> Solved:
+    """Of the coefficients that collinear columns allow, those that statsmodels gives."""
+    if not fit.solution.span.null_space.size:
+        return fit
+    span = fit.summary.span.shortest()
+    coefficients = span.solve(fit.summary.columns @ fit.solution.coefficients)
+    return fit._replace(solution=fit.solution._replace(coefficients=coefficients, span=span))
 
 
 def ols(
@@ -157,3 +251,20 @@ def _checked_cov_type(cov_type: str | None, model: Model) -> str:
     if kind == "cluster" and model.groups is None:
         raise ClusterFormulaError('Clustered errors need a column of labels, as in groups="firm".')
     return kind
+
+
+def partition_of_frame(frame: Any, method: Method, weights: Any) -> Partition:
+    if weights is not None and not isinstance(weights, str):
+        raise ClusterFormulaError(
+            'On Dask, weights must name a column of the frame, as in weights="w".'
+        )
+    table = Table.of(frame)
+    if method.known_partition is not None:
+        method.known_partition.require_names(read_table(table.empty, None)[0])
+        return method.known_partition
+    reader = partial(read_table, weights=weights)
+    count = len(table.blocks)
+    summary = table.reduce(
+        lambda block: first_summary(*reader(block), method, count), merge_summaries
+    )
+    return learn_partitions(table, {"frame": summary}, {"frame": reader})["frame"]

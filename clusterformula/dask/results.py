@@ -1,7 +1,11 @@
-"""The result of a regression on Dask, under statsmodels' attribute names."""
+"""The result of a regression on Dask, under statsmodels' attribute names.
+
+It holds no rows, only a way back to them that a pickle leaves out. Predictions are lazy for a Dask
+frame, and made at once for any other table. The summary has its statsmodels counterpart's layout.
+"""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,14 +16,15 @@ from statsmodels.genmod.families import links
 from statsmodels.iolib.summary import Summary
 
 from clusterformula.arrays import Bools, Floats
+from clusterformula.columns import as_frame
+from clusterformula.columns.table import is_dask
 from clusterformula.dask.designs import SumsByTerm
-from clusterformula.dask.expressions import parsed
-from clusterformula.dask.model import Model
-from clusterformula.dask.prediction import Predictor
-from clusterformula.dask.summary import coefficient_summary
+from clusterformula.dask.model import Model, numbers, require_column
+from clusterformula.dask.survey import parsed
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
 from clusterformula.formula.portable import PortableDesign
+from clusterformula.formula.syntax import mentions
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.inference.sandwich import covariances
 from clusterformula.models.algebra import Span
@@ -31,9 +36,110 @@ from clusterformula.models.factorization import Factorization
 from clusterformula.models.fitted import OwnResults
 from clusterformula.models.group_sums import GroupRange
 from clusterformula.models.observations import FactorRows
-from clusterformula.models.responses import has_exposure
+from clusterformula.models.responses import has_exposure, observed
 from clusterformula.models.terms import require_whole_factor
 from clusterformula.storage import State, Storable
+
+_SIZES = {
+    "No. Observations": "{nobs:.0f}",
+    "Df Residuals": "{df_resid:.0f}",
+    "Df Model": "{df_model:.0f}",
+}
+_LEAST_SQUARES = {
+    "R-squared": "{rsquared:.3f}",
+    "Adj. R-squared": "{rsquared_adj:.3f}",
+    "Log-Likelihood": "{llf:.6g}",
+    "AIC": "{aic:.6g}",
+    "BIC": "{bic:.6g}",
+}
+_GENERALIZED = {
+    "Scale": "{scale:#.5g}",
+    "Log-Likelihood": "{llf:#.5g}",
+    "Deviance": "{deviance:#.5g}",
+    "Pearson chi2": "{pearson_chi2:#.3g}",
+    "Pseudo R-squ. (CS)": "{cox_snell:#.4g}",
+    "AIC": "{aic:.6g}",
+}
+
+
+@dataclass(frozen=True)
+class Predictor:
+    portable: PortableDesign
+    coefficients: Floats
+    link: Any
+
+    def predict(self, exog: Any, arguments: Mapping[str, Any]) -> Any:
+        """`arguments` may have an offset and an exposure: a column's name, or its values."""
+        frame: Any = exog if is_dask(exog) else pd.DataFrame(as_frame(exog), copy=False)
+        for keyword, given in arguments.items():
+            _check(keyword, given, frame)
+        if not is_dask(frame):
+            return _predict(frame, self, arguments)
+        # Dask may merge the Parquet files of a single column, and not those of the whole frame.
+        # So the columns in use are selected together, and picked within each block.
+        columns = {f"_{key}_": given for key, given in arguments.items() if is_dask(given)}
+        named = {key: f"_{key}_" if is_dask(given) else given for key, given in arguments.items()}
+        predict_block = partial(_predict, predictor=self, arguments=named)
+        wanted = {name for code in self.portable.design.factors for name in mentions(code)}
+        wanted |= {given for given in named.values() if isinstance(given, str)}
+        frame = frame.assign(**columns)
+        used = frame[[name for name in frame.columns if name in wanted]]
+        return used.map_partitions(predict_block, meta=(None, float))
+
+
+def _check(keyword: str, given: Any, frame: Any) -> None:
+    if isinstance(given, str):
+        require_column(keyword, given, frame)
+        return
+    if np.isscalar(given) or (is_dask(frame) and is_dask(given)):
+        return
+    if is_dask(frame) or is_dask(given) or np.shape(given) != (len(frame),):
+        raise ClusterFormulaError(
+            f"{keyword} must be a column's name, a number, or a column of the frame to predict."
+        )
+    if isinstance(given, pd.Series) and not given.index.equals(frame.index):
+        raise ClusterFormulaError(
+            f"The index of {keyword} does not match the data's. Name a column, or pass an array."
+        )
+
+
+def _predict(
+    block: pd.DataFrame, predictor: Predictor, arguments: Mapping[str, Any]
+) -> "pd.Series[float]":
+    linear = predictor.coefficients @ predictor.portable.design.matrix(block)
+    values = {
+        keyword: numbers(keyword, pd.Series(block[given] if isinstance(given, str) else given))
+        for keyword, given in arguments.items()
+    }
+    offset = observed(linear[None], values).offset
+    return pd.Series(predictor.link.inverse(linear + offset), block.index)
+
+
+def coefficient_summary(
+    result: Any, model: Model, figures: Mapping[str, float], response: str, alpha: float
+) -> Summary:
+    def filled(patterns: Mapping[str, str]) -> dict[str, str]:
+        return {label: pattern.format(**figures) for label, pattern in patterns.items()}
+
+    left = {"Dep. Variable": response}
+    if model.family is None:
+        title = f"{model.name} Regression Results"
+        right = filled(_LEAST_SQUARES)
+    else:
+        title = "Generalized Linear Model Regression Results"
+        left["Model Family"] = type(model.family).__name__
+        left["Link Function"] = type(model.link).__name__
+        right = filled(_GENERALIZED)
+    left.update(filled(_SIZES))
+    left["Covariance Type"] = result.cov_type
+    if result.cov_type == "cluster":
+        right["No. Groups"] = f"{result.df_resid_inference + 1:.0f}"
+    sides = [[(f"{label}:", [text]) for label, text in side.items()] for side in (left, right)]
+    labels = {"yname": response, "xname": list(result.params.index)}
+    summary = Summary()
+    summary.add_table_2cols(result, title, *sides, **labels)
+    summary.add_table_params(result, alpha=alpha, use_t=result.use_t, **labels)
+    return summary
 
 
 class Origin(NamedTuple):

@@ -21,16 +21,15 @@ from clusterformula.comparison.source import (
     Splits,
 )
 from clusterformula.dask.designs import BlockDesigns
-from clusterformula.dask.expressions import Expressions, parsed
-from clusterformula.dask.fitter import Fitter, read_rows, table_for
 from clusterformula.dask.groups import FrameGroups, GroupColumn
 from clusterformula.dask.model import Model, require_column
+from clusterformula.dask.regression import Fitter, read_rows, table_for
 from clusterformula.dask.results import DaskResults
-from clusterformula.dask.survey import Survey
+from clusterformula.dask.survey import Expressions, Survey, parsed
 from clusterformula.errors import ClusterFormulaError
+from clusterformula.formula import patsy_adapter as engine
 from clusterformula.formula.design import Design, Terms
-from clusterformula.formula.patsy_engine import engine
-from clusterformula.formula.transforms import PACKAGE_NAMES
+from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.models.blocks import Blocks, InMemory
 from clusterformula.models.covariance import Covariance, CovarianceSettings
 from clusterformula.models.estimators.base import Result

@@ -10,9 +10,8 @@ import pandas as pd
 from clusterformula.arrays import Bools, Floats, Ints
 from clusterformula.columns import Columns
 from clusterformula.errors import ClusterFormulaError, own_errors
-from clusterformula.formula.freezing import Compiler
-from clusterformula.formula.row_dependence import Evaluator
-from clusterformula.formula.several_columns import without_notes
+from clusterformula.formula.marked import without_notes
+from clusterformula.formula.new_rows import Compiler, Evaluator
 from clusterformula.formula.syntax import Call
 from clusterformula.formula.term import ClusterTerm
 

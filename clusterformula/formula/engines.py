@@ -2,16 +2,16 @@
 
 import patsy
 
+from clusterformula.formula import patsy_adapter
 from clusterformula.formula.design import Engine, Spec
-from clusterformula.formula.patsy_engine import engine as patsy_engine
 
 
 def engine_named(name: str) -> Engine:
     if name == "patsy":
-        return patsy_engine
-    from clusterformula.formula.formulaic_engine import engine as formulaic_engine
+        return patsy_adapter
+    from clusterformula.formula import formulaic_adapter
 
-    return formulaic_engine
+    return formulaic_adapter
 
 
 def engine_of(spec: Spec) -> Engine:

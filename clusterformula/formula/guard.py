@@ -6,12 +6,14 @@ engine's interface. A release that skipped that step would disarm the guard with
 """
 
 import importlib.metadata
+from collections.abc import Callable
 from contextvars import ContextVar
 
 import numpy as np
 import pandas as pd
 
 from clusterformula.errors import ClusterFormulaError, own_errors
+from clusterformula.formula.keywords import PACKAGE_NAMES
 
 # The newest releases that the tests are known to pass on.
 _KNOWN_VERSIONS = {"patsy": "1.0.3", "formulaic": "1.2.2"}
@@ -21,7 +23,7 @@ _passed: set[tuple[str, bool]] = set()
 _is_checking = ContextVar("is_checking_guard", default=False)
 
 
-def require_working_guard(engine_name: str, *, in_c: bool) -> None:
+def require_working_guard(engine_name: str, build: Callable[..., object], *, in_c: bool) -> None:
     """Build a formula that loses a cluster, and require the refusal. A pass holds for the process.
 
     `in_c` is whether the term is written inside C(), which may drop rows by other code. Threads
@@ -31,7 +33,7 @@ def require_working_guard(engine_name: str, *, in_c: bool) -> None:
         return
     token = _is_checking.set(True)
     try:
-        is_refused = _refuses_lost_cluster(engine_name, in_c)
+        is_refused = _refuses_lost_cluster(build, in_c)
     finally:
         _is_checking.reset(token)
     if not is_refused:
@@ -45,11 +47,7 @@ def require_working_guard(engine_name: str, *, in_c: bool) -> None:
     _passed.add((engine_name, in_c))
 
 
-def _refuses_lost_cluster(engine_name: str, in_c: bool) -> bool:
-    # Both of these import the adapters, which import this module.
-    from clusterformula.formula.engines import engine_named
-    from clusterformula.formula.transforms import kcluster
-
+def _refuses_lost_cluster(build: Callable[..., object], in_c: bool) -> bool:
     frame = pd.DataFrame({"_position": [0.0, 1.0], "_response": [0.0, np.nan]})
     # With breaks nothing is learned, so the check also runs where learning is refused.
     term = "kcluster(_position, breaks=[0.5])"
@@ -57,7 +55,7 @@ def _refuses_lost_cluster(engine_name: str, in_c: bool) -> bool:
         term = f"C({term})"
     try:
         with own_errors():
-            engine_named(engine_name).build(f"_response ~ {term}", frame, {"kcluster": kcluster})
+            build(f"_response ~ {term}", frame, PACKAGE_NAMES)
     except ClusterFormulaError as error:
         if "has no rows to fit" not in str(error):
             raise

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterformula.clustering.methods import Method
+from clusterformula.clustering.method import Method
 from clusterformula.clustering.options import conflict_error, is_integer
 from clusterformula.columns.kind import kind_keywords
 from clusterformula.columns.per_column import listed
@@ -99,3 +99,7 @@ def refuse_scalar_arguments(call: Call, arguments: Sequence[Any]) -> None:
         else:
             continue
         raise ClusterFormulaError(f"In {call}, {argument!r} is not a column. Write {remedy}.")
+
+
+PACKAGE_NAMES: dict[str, Any] = {"np": np}
+"""What the formulas that this package evaluates can use without an import. It has every term."""

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats
-from clusterformula.clustering.algorithms.noise import is_noise
+from clusterformula.clustering.algorithms.geometry import is_noise
 from clusterformula.clustering.space import layout
 from clusterformula.columns import Category, Columns, read_columns
 from clusterformula.columns.circular import Wrapping
-from clusterformula.columns.levels import has_levels
+from clusterformula.columns.table import has_levels
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
 from clusterformula.formula.marked import level_source, unmarked

@@ -1,5 +1,10 @@
-"""Values that a formula marked as categorical with C(), whichever C that was."""
+"""The forms in which the engines hand values over, undone.
 
+Either engine's C() wraps a column to mark it as categorical. formulaic also gives several columns
+as a dict, with its own notes under names like __kind__.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,3 +73,11 @@ def level_source(source: str, value: Any) -> str:
 def _has_pandas_na(dtype: Any) -> bool:
     """patsy cannot read pd.NA or Arrow."""
     return getattr(dtype, "na_value", None) is pd.NA
+
+
+def is_note(name: object) -> bool:
+    return str(name).startswith("__")
+
+
+def without_notes(columns: Mapping[Any, Any]) -> list[Any]:
+    return [column for name, column in columns.items() if not is_note(name)]

@@ -9,26 +9,17 @@ import numpy as np
 import patsy
 
 from clusterformula.arrays import Floats
-from clusterformula.clustering.methods import (
-    GivenBreaks,
-    GivenCenters,
-    Hierarchical,
-    KMeans,
-    Method,
-    MinSizeKMeans,
-    ReusedPartition,
-)
+from clusterformula.clustering.given import GivenBreaks, GivenCenters, ReusedPartition
+from clusterformula.clustering.hierarchical import Hierarchical
+from clusterformula.clustering.kmeans import KMeans, MinSizeKMeans
+from clusterformula.clustering.method import Method
 from clusterformula.clustering.partition import Partition
 from clusterformula.columns import read_columns
 from clusterformula.formula.callers import running, stateless_call_error
-from clusterformula.formula.keywords import TERMS, TermKeywords
-from clusterformula.formula.patsy_engine.categorical import FastC
-from clusterformula.formula.patsy_engine.transform import PatsyTerm
+from clusterformula.formula.keywords import PACKAGE_NAMES, TERMS, TermKeywords
+from clusterformula.formula.patsy_adapter import FastC, PatsyTerm
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-PACKAGE_NAMES: dict[str, Any] = {"np": np}
-"""What the formulas that this package evaluates can use without an import. It has every term."""
 
 
 class _UnlessListingVariables:
@@ -59,7 +50,7 @@ def cluster_term(*methods: type[Method]) -> Callable[[_Function], _Function]:
             # patsy never calls this, and formulaic passes its state. Any other call would forget.
             if "_state" not in options:
                 raise stateless_call_error(name)
-            from clusterformula.formula.formulaic_engine.transform import evaluate_term
+            from clusterformula.formula.formulaic_adapter import evaluate_term
 
             return evaluate_term(name, *columns, **options)
 
@@ -205,7 +196,7 @@ def C(data: Any, *args: Any, **kwargs: Any) -> Any:
     return formulaic_C(data, *args, **kwargs)
 
 
-vars(C)["__patsy_stateful_transform__"] = FastC
+vars(C).update(__patsy_stateful_transform__=FastC, is_packaged_c=True)
 
 
 def as_number(*arguments: Any) -> Floats:

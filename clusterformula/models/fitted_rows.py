@@ -17,9 +17,9 @@ from clusterformula.clustering.algorithms.nearest import nearest_center
 from clusterformula.columns import as_frame
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Block, Design, TermInputs, Values, take_rows
+from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.formula.syntax import mentions
 from clusterformula.formula.term import ClusterTerm, reusing
-from clusterformula.formula.transforms import PACKAGE_NAMES
 from clusterformula.models.internals import formula_of
 from clusterformula.models.refitting import outline_on_rows
 

@@ -23,15 +23,17 @@ from statsmodels.base.wrapper import ResultsWrapper
 from clusterformula.columns import as_frame
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.engines import engine_of
-from clusterformula.formula.portable import load_spec, spec_state
-from clusterformula.formula.removed_rows import RemovedRows
+from clusterformula.formula.portable import RemovedRows, load_spec, spec_state
 from clusterformula.models.designs import in_fitted_order
 from clusterformula.models.internals import SPEC_ATTRIBUTE, spec_of
 from clusterformula.models.relabel import with_own_data
 from clusterformula.models.row_removal import RowRemover
 from clusterformula.storage import State, reduced, restores
-from clusterformula.storage.foreign import with_attributes
-from clusterformula.storage.reducers import register_hierarchy, register_new_subclasses
+from clusterformula.storage.tagged import (
+    register_hierarchy,
+    register_new_subclasses,
+    with_attributes,
+)
 
 _OWNERS = (Model, Results, ResultsWrapper)
 _TABLES = ("orig_endog", "orig_exog")

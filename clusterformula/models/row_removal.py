@@ -15,10 +15,10 @@ from statsmodels.base.data import ModelData
 from statsmodels.genmod.cov_struct import CovStruct
 from statsmodels.genmod.families import Binomial
 
-from clusterformula.formula.removed_rows import RemovedRows
+from clusterformula.formula.portable import RemovedRows
 from clusterformula.models.internals import SPEC_ATTRIBUTE
 from clusterformula.storage.contents import COLLECTIONS, contents, is_atom, shape_of
-from clusterformula.storage.foreign import with_attributes
+from clusterformula.storage.tagged import with_attributes
 
 # Names settle what sizes cannot. There may be fewer groups than coefficients:
 _BY_GROUP = re.compile(

@@ -15,7 +15,7 @@ from statsmodels.base.wrapper import ResultsWrapper
 
 from clusterformula.clustering.partition import Partition
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.formula.removed_rows import RemovedRows
+from clusterformula.formula.portable import RemovedRows
 from clusterformula.models.pickling import without_rows
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.clustering.algorithms.hierarchy.merges import Dendrogram
+from clusterformula.clustering.algorithms.hierarchy import Dendrogram
 from clusterformula.clustering.partition import Partition
 from clusterformula.columns.names import unquoted
 from clusterformula.errors import ClusterFormulaError
@@ -14,17 +14,15 @@ from clusterformula.models.terms import TermChoice
 from clusterformula.plots.canvas import (
     CLUSTER_COLOURS,
     GREY,
+    POINTS_PER_INCH,
     axes,
     cluster_colour,
-    legend_above,
-    legend_text,
-    literal,
-)
-from clusterformula.plots.lettering import (
-    POINTS_PER_INCH,
     cluster_names,
     fit_tick_labels,
     largest_size,
+    legend_above,
+    legend_text,
+    literal,
     plain_numbers,
     room,
     wrapped,

@@ -1,15 +1,26 @@
-"""Figures of held-out error. They take tables with `held_out`, `ci_low` and `ci_high`."""
+"""Figures for choosing a specification or k: held-out errors, and the elbow and silhouette.
+
+They draw the tables of `compare`, `select_k` and `scree`, and compute nothing. A table of errors
+has the columns `held_out`, `ci_low` and `ci_high`.
+"""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clusterformula.plots.canvas import BLUE, GREY, RED, axes, legend_above, literal
-from clusterformula.plots.lettering import (
+from clusterformula.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
     POINTS_PER_INCH,
+    RED,
+    axes,
     largest_size,
+    legend_above,
+    literal,
     plain_numbers,
+    split_off,
     whole_ticks,
     wrapped,
 )
@@ -71,3 +82,20 @@ def plot_selection(errors: pd.DataFrame, chosen: int, linear: float, loss: str, 
     ax.set(xlabel="number of clusters, k", ylabel=f"cross-validated {loss}")
     legend_above(ax)
     return ax
+
+
+def plot_scree(table: pd.DataFrame, ax: Any) -> Any:
+    elbow = axes(ax, (8.0, 3.6))
+    silhouette = split_off(elbow, 0.5)
+    silhouette.spines[["top", "right"]].set_visible(False)
+    silhouette.sharex(elbow)
+    elbow.plot(table["within_ss"], "o-", color=BLUE, markersize=4, clip_on=False)
+    elbow.set(xlabel="number of clusters, k", ylabel="sum of squares within clusters")
+    elbow.set_ylim(bottom=0)
+    whole_ticks(elbow.xaxis)
+    silhouette.plot(table["silhouette"], "o-", color=GREEN, markersize=4)
+    # An axis without 0 would make a peak of any small difference.
+    low, high = silhouette.get_ylim()
+    silhouette.set_ylim(min(low, 0), max(1.05 * high, 0))
+    silhouette.set(xlabel="number of clusters, k", ylabel="mean silhouette width")
+    return elbow

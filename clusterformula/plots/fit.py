@@ -1,4 +1,8 @@
-"""A fit's clusters and their means, drawn as suits the number of columns."""
+"""`plot_fit`: a fit's clusters and their means.
+
+The model's kind of response picks the figure: means, each outcome's probability, or survival
+curves. For the first two, the clustering columns then pick steps, regions or profiles.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -6,30 +10,66 @@ from typing import Any
 import numpy as np
 
 from clusterformula.columns import Category, Geo
-from clusterformula.columns.levels import has_levels
+from clusterformula.columns.table import has_levels
 from clusterformula.inference.outcome_means import has_outcomes
 from clusterformula.models.local_fit import LocalFit
 from clusterformula.models.terms import TermChoice
 from clusterformula.models.variables import Variable
-from clusterformula.plots.canvas import axes
-from clusterformula.plots.circle import circle_strip
-from clusterformula.plots.dots import draw_dots
+from clusterformula.plots.canvas import GREY, POINTS_PER_INCH, Panels, Style, axes
 from clusterformula.plots.levels import draw_bands, level_strip
-from clusterformula.plots.map import draw_map
-from clusterformula.plots.outcomes import draw_outcomes
-from clusterformula.plots.own_units import tick_own_units
-from clusterformula.plots.panels import Panels
-from clusterformula.plots.profiles import draw_profiles
-from clusterformula.plots.regions import draw_regions, regions_size
-from clusterformula.plots.scene import Scene
-from clusterformula.plots.staging import scenes_of
-from clusterformula.plots.step_names import list_names
-from clusterformula.plots.steps import draw_steps, overlay_steps
-from clusterformula.plots.strip import Strip, interval_strip
+from clusterformula.plots.profiles import OBSERVED, dots_height, draw_dots, draw_profiles, mark_dots
+from clusterformula.plots.regions import draw_map, draw_regions, regions_size
+from clusterformula.plots.scene import Scene, scenes_of
+from clusterformula.plots.steps import draw_series, draw_steps, finish, list_names, overlay_steps
+from clusterformula.plots.strip import Strip, circle_strip, interval_strip, tick_own_units
 from clusterformula.plots.survival import plot_survival
 from clusterformula.reporting.survival import as_survival_fit
 
 _MOST_OVERLAID = 3
+
+
+def draw_outcomes(ax: Any, scenes: list[Scene], strip: Strip | None) -> Any:
+    """Steps along one column, or else dots. Each level of by= has a panel."""
+    first = scenes[0]
+    label = first.labelled(f"probability of each {first.response_name}")
+    # Beside adjusted probabilities, the raw shares would seem to show a poor fit.
+    has_observed = first.has_points and not first.is_adjusted
+    shown = ["mean", "ci_high", "observed"] if has_observed else ["mean", "ci_high"]
+    highest = np.nanmax([scene.means[shown].max() for scene in scenes])
+    limits = (-0.02 * highest, 1.05 * highest)
+
+    def draw(panel: Any, scene: Scene) -> Any:
+        if strip is None:
+            mark_dots(panel, _each_outcome(scene), scene.partition.describe(), label, has_observed)
+            panel.set_xlim(limits)
+            return panel
+        _mark_steps(panel, _each_outcome(scene), strip, has_observed)
+        panel.set(ylim=limits, ylabel=label)
+        return finish(panel, scene, strip)
+
+    if not first.title and strip is None:
+        return draw_dots(ax, _each_outcome(first), label, has_observed)
+    if not first.title:
+        return draw(axes(ax), first)
+    height = 2.8 if strip else dots_height(_each_outcome(first)) / POINTS_PER_INCH
+    panels = Panels(ax, [scene.title for scene in scenes], height)
+    for panel, scene in zip(panels.axes, scenes, strict=True):
+        draw(panel, scene)
+    return panels.finish()
+
+
+def _each_outcome(scene: Scene) -> list[Scene]:
+    outcomes = scene.means.groupby(level="outcome", sort=False)
+    return [replace(scene, means=means, title=str(outcome)) for outcome, means in outcomes]
+
+
+def _mark_steps(ax: Any, outcomes: list[Scene], strip: Strip, has_observed: bool) -> None:
+    places = draw_series(ax, outcomes, strip)
+    if has_observed:
+        for position, (scene, own) in enumerate(zip(outcomes, places, strict=True)):
+            shares = scene.means["observed"].to_numpy()[strip.clusters]
+            ax.plot(strip.on_axis(own), shares, color=Style.at(position).colour, **OBSERVED)
+        ax.plot([], [], color=GREY, label="observed", **OBSERVED)
 
 
 def plot_fit(

@@ -1,6 +1,10 @@
-"""A forest plot: a row for each estimate, with its interval drawn and written out."""
+"""Forest plots of `cluster_contrasts` and `cluster_effects`.
 
-from collections.abc import Iterator
+Each estimate has a row, with its interval drawn and written out. Every number is the table's, in
+the words that `paper_table` gives it, so a figure and its table cannot disagree.
+"""
+
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +12,26 @@ import numpy as np
 from clusterformula.arrays import Floats
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.markup import number
-from clusterformula.plots.canvas import BLUE, GREY, axes, literal
-from clusterformula.plots.lettering import (
+from clusterformula.models.local_fit import read_fit
+from clusterformula.models.terms import TermChoice
+from clusterformula.plots.canvas import (
+    BLUE,
+    GREY,
     POINTS_PER_INCH,
+    axes,
     fit_tick_labels,
     in_points,
     keep_within,
     largest_size,
+    literal,
     room,
     wrapped,
 )
+from clusterformula.reporting.contrasts import cluster_contrasts
+from clusterformula.reporting.effects import cluster_effects
+from clusterformula.reporting.paper import captions
 from clusterformula.reporting.paper.numbers import Row, common_decimals, estimate_text, p_text
+from clusterformula.reporting.paper.sections import parts_of
 
 _MOST_ROWS = 300
 _MOST_SPACIOUS_ROWS = 20
@@ -28,6 +41,9 @@ _FONT = 9
 _GAP = 12
 _PLOT_WIDTH = 230
 _NARROW = 400
+
+_MOST_CLUSTERS_IN_PAIRS = 6
+_LABEL_WIDTH = 52
 
 
 class Section(NamedTuple):
@@ -208,3 +224,105 @@ def _tick_choices(left: float, right: float, is_ratio: bool) -> Iterator[Floats]
         yield np.outer(10**exponents, steps).ravel()
     for stride in range(2, len(exponents) + 1):
         yield 10 ** exponents[exponents % stride == 0]
+
+
+def plot_contrasts(
+    fit: Any,
+    ax: Any = None,
+    *,
+    adjust: str | None = "holm",
+    adjusted: bool = False,
+    alpha: float = 0.05,
+    scale: str | None = None,
+    reference: int | str | None = None,
+    include_reference: bool = True,
+    term: TermChoice = None,
+    cov_type: str | None = None,
+) -> Any:
+    """Draw `cluster_contrasts` as a forest plot, and return the Axes.
+
+    Ratios are on a log axis. An arrow marks an interval or estimate that goes off the scale.
+
+    Parameters
+    ----------
+    fit, adjust, adjusted, alpha, scale, term, cov_type
+        As in `cluster_contrasts`.
+    ax : Axes, optional
+        Where to draw. By default, a new figure.
+    reference : int, str or "largest", optional
+        The cluster that the others are compared with, by number or by name. By default every pair
+        is drawn, or with more than six clusters, those of the largest.
+    include_reference : bool, default True
+        Whether a single reference has a row of its own. If not, a heading names it.
+    """
+    k = read_fit(fit).term(term).partition.k
+    if k == 1:
+        raise ClusterFormulaError("There is only one cluster, so nothing to contrast. Raise k.")
+    if reference is None and k > _MOST_CLUSTERS_IN_PAIRS:
+        reference = "largest"
+    table = cluster_contrasts(
+        fit, adjust, adjusted, alpha, scale=scale, reference=reference, term=term, cov_type=cov_type
+    )
+    caption = table.attrs["caption"]
+    names = caption["clusters"]
+    has_reference_row = include_reference and table["first"].nunique() == 1
+    sections = []
+    for part in parts_of(table, caption, names):
+        rows = part.rows(caption, names)
+        if has_reference_row:
+            first = table["first"].iloc[0]
+            rows.insert(first, Row(names[first], is_reference=True))
+        sections.append(Section(part.outcome if has_reference_row else part.heading, rows))
+    return draw_forest(ax, _forest(sections, caption))
+
+
+def plot_effects(
+    fit: Any,
+    variable: str,
+    ax: Any = None,
+    *,
+    alpha: float = 0.05,
+    scale: str | None = None,
+    reference: Hashable | None = None,
+    term: TermChoice = None,
+    cov_type: str | None = None,
+) -> Any:
+    """Draw `cluster_effects` as a forest plot, with the test of equal effects. Return the Axes.
+
+    Ratios are on a log axis. An arrow marks an interval or estimate that goes off the scale.
+
+    Parameters
+    ----------
+    fit, variable, alpha, scale, reference, term, cov_type
+        As in `cluster_effects`.
+    ax : Axes, optional
+        Where to draw. By default, a new figure.
+    """
+    table = cluster_effects(
+        fit, variable, alpha, scale=scale, reference=reference, term=term, cov_type=cov_type
+    )
+    caption = table.attrs["caption"]
+    names = caption["clusters"]
+    size = "cluster n" if caption["has_other_arms"] else "n"
+    sections = []
+    for part in parts_of(table, caption, names):
+        rows = [
+            row._replace(label=f"{row.label} ({size}={number(count)})")
+            for row, count in zip(part.rows(caption, names), part.table["n"], strict=True)
+        ]
+        sections.append(Section(part.heading, rows, part.equality))
+    return draw_forest(ax, _forest(sections, caption))
+
+
+def _forest(sections: list[Section], caption: captions.Caption) -> Forest:
+    quantity = caption["quantity"]
+    if caption["is_ratio"]:
+        quantity += " (log scale)"
+    lines = [caption.get("subject"), quantity, caption["adjustment"], captions.intervals(caption)]
+    return Forest(
+        sections,
+        is_ratio=caption["is_ratio"],
+        axis_label="\n".join(wrapped(line, _LABEL_WIDTH, lines=3) for line in lines if line),
+        estimate_heading=captions.estimate_heading(caption),
+        p_heading=captions.p_heading(caption),
+    )

@@ -6,13 +6,18 @@ import numpy as np
 
 from clusterformula.arrays import Floats
 from clusterformula.columns import Category
-from clusterformula.plots.canvas import literal, make_room
-from clusterformula.plots.heat_map import NAME_FONT
-from clusterformula.plots.lettering import fit_tick_labels, largest_size, room, shortened
-from clusterformula.plots.points import jittered
+from clusterformula.plots.canvas import (
+    fit_tick_labels,
+    largest_size,
+    literal,
+    make_room,
+    room,
+    shortened,
+)
+from clusterformula.plots.profiles import NAME_FONT
 from clusterformula.plots.regions import column_limits, shade_regions
 from clusterformula.plots.scene import Scene
-from clusterformula.plots.strip import Strip
+from clusterformula.plots.strip import Strip, jittered
 
 # Each level has a band of width 1, around its position.
 _HALF_BAND = 0.499

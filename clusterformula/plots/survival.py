@@ -11,13 +11,17 @@ from clusterformula.inference.survival_curves import Standardisation, SurvivalCu
 from clusterformula.models.estimands import means_estimand
 from clusterformula.models.local_fit import LocalFit
 from clusterformula.models.variables import Variable
-from clusterformula.plots.adjustment import as_asked
-from clusterformula.plots.canvas import axes, legend_above, literal, make_room
-from clusterformula.plots.cells import Cells
-from clusterformula.plots.lettering import POINTS_PER_INCH, wrapped
-from clusterformula.plots.panels import Panels
-from clusterformula.plots.scene import axis_text
-from clusterformula.plots.styles import Style
+from clusterformula.plots.canvas import (
+    POINTS_PER_INCH,
+    Panels,
+    Style,
+    axes,
+    legend_above,
+    literal,
+    make_room,
+    wrapped,
+)
+from clusterformula.plots.scene import Cells, as_asked, axis_text
 from clusterformula.reporting.paper.captions import other_terms
 
 _ALPHA = 0.05

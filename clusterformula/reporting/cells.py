@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.clustering.wording import as_counts
+from clusterformula.clustering.naming import as_counts
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.fitted import Fitted

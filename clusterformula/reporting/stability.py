@@ -11,7 +11,7 @@ from clusterformula.clustering.bootstrap import Bootstrap
 from clusterformula.clustering.options import is_integer
 from clusterformula.clustering.resampling import Dependence
 from clusterformula.clustering.training import is_usable
-from clusterformula.columns.units import Units
+from clusterformula.columns.table import Units
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.covariance import group_codes
 from clusterformula.models.groups import Groups, is_within, with_units

@@ -1,8 +1,15 @@
-"""Objects are pickled as a tag, a version and plain state, so that their classes may move."""
+"""Objects are pickled as a tag, a version and plain state, so that their classes may move.
 
+A pickle names one function of this package, `restore`. A released tag never changes, and a change
+of state comes with an `upgrades` function. This package's classes subclass `Storable`; those of
+other libraries get a reducer that returns `reduced`, and a function marked with `restores`.
+"""
+
+import copyreg
 import importlib
 import reprlib
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, ClassVar, TypeVar
 
 from clusterformula.errors import ClusterFormulaError
@@ -19,8 +26,10 @@ _UPGRADES: dict[tuple[str, int], Callable[[Any], State]] = {}
 # Importing the package defines every other tag. These wait until a tag with their prefix is met.
 _LAZY_MODULES = {
     "dask": "clusterformula.dask",
-    "formulaic": "clusterformula.formula.formulaic_engine.engine",
+    "formulaic": "clusterformula.formula.formulaic_adapter",
 }
+
+_BY_BASE: dict[type, Callable[[Any], Any]] = {}
 
 
 class Storable:
@@ -119,3 +128,63 @@ def check_version(found: object, supported: int, what: str) -> int:
             f"({supported}). Upgrade clusterformula."
         )
     return found
+
+
+def reduced_attributes(kind: type, attributes: State) -> tuple[Any, ...]:
+    """Store an object as its class and attributes, whatever its own reducer would do."""
+    if issubclass(kind, Storable):
+        return reduced(kind.stored_tag, attributes)
+    return reduced("object", {"kind": kind, "attributes": attributes})
+
+
+def with_attributes(kind: type, attributes: State) -> Any:
+    """An object that has not been through `__init__`."""
+    built: Any = object.__new__(kind)
+    vars(built).update(attributes)
+    return built
+
+
+@restores("object")
+def _restore_object(state: State) -> Any:
+    return with_attributes(state["kind"], state["attributes"])
+
+
+def reduced_public(value: object) -> tuple[Any, ...] | None:
+    """Store a public function or class by its name alone. None for any other value."""
+    if not isinstance(value, FunctionType | type):
+        return None
+    if public_named(value.__name__) is not value:
+        return None
+    return reduced("public", {"name": value.__name__})
+
+
+def public_named(name: str) -> Any:
+    """What ``from clusterformula import name`` gives, or None if it is not public."""
+    package = importlib.import_module("clusterformula")
+    if name not in package.__all__:
+        return None
+    return getattr(package, name)
+
+
+@restores("public")
+def _restore_public(state: State) -> Any:
+    return getattr(importlib.import_module("clusterformula"), state["name"])
+
+
+def register_hierarchy(base: type, reducer: Callable[[Any], Any]) -> None:
+    _BY_BASE[base] = reducer
+    register_new_subclasses()
+
+
+def register_new_subclasses() -> list[type]:
+    """Extend each reducer to the subclasses defined since the last call, and return those."""
+    added = []
+    for base, reducer in _BY_BASE.items():
+        kinds = [base]
+        while kinds:
+            kind = kinds.pop()
+            kinds += kind.__subclasses__()
+            if kind not in copyreg.dispatch_table:
+                copyreg.pickle(kind, reducer)
+                added.append(kind)
+    return added

@@ -15,8 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats
-from clusterformula.storage.foreign import public_named, with_attributes
-from clusterformula.storage.tagged import State, Storable, class_tagged, restore, upgrades
+from clusterformula.storage.tagged import (
+    State,
+    Storable,
+    class_tagged,
+    public_named,
+    restore,
+    upgrades,
+    with_attributes,
+)
 
 
 def _restore_model_data(version: int, state: State, design: bytes, functions: list[Any]) -> Any:
@@ -160,7 +167,11 @@ _NAMES: dict[str, dict[str, Any]] = {
     "clusterformula.formula.formulaic_engine.bridge": {"SavedSpec": "formulaic.spec"},
     "clusterformula.formula.formulaic_engine.materializer": {"Luggage": "formulaic.context"},
 }
-_REMOVED_PACKAGES = ("clusterformula.model",)
+_REMOVED_PACKAGES = (
+    "clusterformula.model",
+    "clusterformula.formula.patsy_engine",
+    "clusterformula.formula.formulaic_engine",
+)
 
 
 def find(module: str, name: str) -> Any:

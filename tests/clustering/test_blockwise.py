@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
 from clusterformula.clustering.blockwise import Sketch, learn_partitions
-from clusterformula.clustering.methods import GivenCenters, KMeans
+from clusterformula.clustering.given import GivenCenters
+from clusterformula.clustering.kmeans import KMeans
 from clusterformula.columns import read_table
 
 

@@ -15,7 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
 from clusterformula import hcluster, kcluster  # noqa: F401
-from clusterformula.clustering.methods import KMeans, Method, ReusedPartition
+from clusterformula.clustering.given import ReusedPartition
+from clusterformula.clustering.kmeans import KMeans
+from clusterformula.clustering.method import Method
 from clusterformula.clustering.options import check_option
 from clusterformula.clustering.rules import Breaks, Rule
 from clusterformula.clustering.training import Clustering

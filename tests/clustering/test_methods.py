@@ -12,7 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
 from clusterformula.clustering.bootstrap import Bootstrap
-from clusterformula.clustering.methods import GivenCenters, Hierarchical, KMeans, ReusedPartition
+from clusterformula.clustering.given import GivenCenters, ReusedPartition
+from clusterformula.clustering.hierarchical import Hierarchical
+from clusterformula.clustering.kmeans import KMeans
 from clusterformula.clustering.training import TooFewRowsError
 from clusterformula.columns import read_columns
 from clusterformula.formula.syntax import Call

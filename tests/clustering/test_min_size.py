@@ -12,8 +12,8 @@ from scipy.optimize import linprog
 
 import clusterformula as cf
 from clusterformula import hcluster, kcluster  # noqa: F401
-from clusterformula.clustering.algorithms.sized.offsets import filled
-from clusterformula.clustering.methods import MinSizeKMeans
+from clusterformula.clustering.algorithms.sized import filled
+from clusterformula.clustering.kmeans import MinSizeKMeans
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "partition_v2_min_size.json"
 

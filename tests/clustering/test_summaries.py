@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from clusterformula.clustering import cell_bootstrap
+from clusterformula.clustering import bootstrap
 from clusterformula.clustering.algorithms.distinct import distinct_rows
-from clusterformula.clustering.algorithms.line.every_k import CutsForEveryK
+from clusterformula.clustering.algorithms.line import CutsForEveryK
 from clusterformula.clustering.bootstrap import Bootstrap
-from clusterformula.clustering.cells import cells_for
-from clusterformula.clustering.methods import Hierarchical, KMeans, MinSizeKMeans
-from clusterformula.clustering.methods.quick_kmeans import quickened
+from clusterformula.clustering.hierarchical import Hierarchical
+from clusterformula.clustering.kmeans import KMeans, MinSizeKMeans
+from clusterformula.clustering.quick_kmeans import cells_for, quickened
 from clusterformula.clustering.resampling import Dependence
 from clusterformula.columns import read_table
 
@@ -114,7 +114,7 @@ def test_resamples_on_cells_overlap_as_those_on_rows_do(design, monkeypatch):
         return np.array([bootstrap.overlaps(np.random.default_rng(seed)) for seed in range(8)])
 
     on_cells = overlaps()
-    monkeypatch.setattr(cell_bootstrap, "_FEWEST_ROWS", np.inf)
+    monkeypatch.setattr(bootstrap, "_FEWEST_ROWS", np.inf)
     on_rows = overlaps()
     assert not np.array_equal(on_cells, on_rows)
     assert_allclose(on_cells.mean(axis=0), on_rows.mean(axis=0), atol=0.006)

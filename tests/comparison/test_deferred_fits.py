@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.comparison import deferred
+from clusterformula.comparison import memory_source
 
 CLUSTERED = "kcluster(x, k=3) + z + g"
 MODELS = {
@@ -34,13 +34,13 @@ MODELS = {
 def refits(monkeypatch):
     """The formulas that statsmodels has been asked to fit."""
     formulas = []
-    refit = deferred.refit
+    refit = memory_source.refit
 
     def recording(adapter, **arguments):
         formulas.append(arguments["formula"])
         return refit(adapter, **arguments)
 
-    monkeypatch.setattr(deferred, "refit", recording)
+    monkeypatch.setattr(memory_source, "refit", recording)
     return formulas
 
 

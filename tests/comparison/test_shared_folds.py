@@ -6,12 +6,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
-from clusterformula.clustering.methods import Hierarchical, KMeans, MinSizeKMeans
-from clusterformula.clustering.methods.quick_kmeans import quickened
+from clusterformula.clustering.hierarchical import Hierarchical
+from clusterformula.clustering.kmeans import KMeans, MinSizeKMeans
+from clusterformula.clustering.quick_kmeans import quickened
 from clusterformula.columns import read_table
-from clusterformula.comparison import inner_folds
-from clusterformula.comparison.fold_inputs import FoldInputs
+from clusterformula.comparison import choosing_k
 from clusterformula.comparison.folds import Part, Plan, shuffled_folds
+from clusterformula.comparison.relearning import FoldInputs
 from clusterformula.comparison.source import Scheme
 from clusterformula.formula.design import TermInputs
 
@@ -70,7 +71,7 @@ def test_inner_folds_score_each_training_row_once_without_the_outer_fold(rows, c
     folds = shuffled_folds(Part(np.arange(rows)), np.ones(rows), None, count, rng)
     plan = Plan(folds, np.ones(rows), Scheme("", is_shuffled=True), None, None)
     inner = [[] for _ in folds]
-    jobs = inner_folds._inner_jobs(plan, inner, rng)
+    jobs = choosing_k._inner_jobs(plan, inner, rng)
     assert len(jobs) == fits
     for job in jobs:
         train = job.train().rows

@@ -11,7 +11,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.formula.formulaic_engine.prediction import context_of
+from clusterformula.formula.formulaic_adapter import context_of
 
 pytestmark = pytest.mark.skipif(
     not hasattr(statsmodels.formula, "options"), reason="statsmodels 0.14 has only patsy"

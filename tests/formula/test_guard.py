@@ -14,6 +14,7 @@ import statsmodels.formula.api as smf
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
 from clusterformula.formula import guard
+from clusterformula.formula.engines import engine_named
 
 # The middle cluster has no responses.
 ROWS = pd.DataFrame({"x": [0, 1, 10, 11, 20, 21], "y": [1, 1, np.nan, np.nan, 5, 5]})
@@ -94,7 +95,9 @@ def test_a_thread_does_not_slip_past_a_check_in_progress(monkeypatch):
 
     monkeypatch.setattr(guard, "_refuses_lost_cluster", never_refuses)
     with ThreadPoolExecutor(2) as pool:
-        runs = [pool.submit(guard.require_working_guard, "patsy", in_c=True) for _ in range(2)]
+        runs = [
+            pool.submit(guard.require_working_guard, "patsy", None, in_c=True) for _ in range(2)
+        ]
     assert all(isinstance(run.exception(), cf.ClusterFormulaError) for run in runs)
 
 
@@ -110,5 +113,5 @@ def test_the_check_runs_once_and_silently(engine, monkeypatch, capsys):
     monkeypatch.setattr(guard, "_refuses_lost_cluster", counted)
     for _ in range(2):
         smf.ols("y ~ C(kcluster(x))", ROWS.fillna(9))
-    assert checks == [(engine, True)]
+    assert checks == [(engine_named(engine).build, True)]
     assert capsys.readouterr() == ("", "")

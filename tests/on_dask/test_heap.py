@@ -10,7 +10,7 @@ import pytest
 COUNT_FAULTS = """
 import resource
 import numpy as np
-from clusterformula.dask.heap import reserved_heap
+from clusterformula.dask.passes import reserved_heap
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

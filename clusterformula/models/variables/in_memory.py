@@ -9,8 +9,7 @@ import pandas as pd
 from clusterformula.arrays import Floats, Ints
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Values, take_rows
-from clusterformula.formula.new_rows import reapplied
-from clusterformula.formula.row_dependence import Evaluator
+from clusterformula.formula.new_rows import Evaluator, reapplied
 from clusterformula.models.averages import ClusteredRows
 from clusterformula.models.local_fit import LocalFit
 from clusterformula.models.terms import require_whole_factor, variables

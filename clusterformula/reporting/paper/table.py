@@ -9,7 +9,7 @@ from clusterformula.reporting.cells import unmodelled_error
 from clusterformula.reporting.paper import captions, numbers
 from clusterformula.reporting.paper.captions import Caption
 from clusterformula.reporting.paper.sections import Part, parts_of
-from clusterformula.reporting.profile.cells import amounts
+from clusterformula.reporting.profile.describing import amounts
 from clusterformula.reporting.text_table import Row, TextTable
 
 _SIZES = ("n", "units", "events", "exposure")

@@ -1,29 +1,274 @@
-"""`cluster_profile`: from a fit or a partition to the description of its clusters."""
+"""`cluster_profile`: a description of each cluster, the "Table 1" of a paper.
 
-from collections.abc import Hashable, Mapping
+It picks the rows and columns, reads them as `columns=`, `categorical=` and `period=` ask, and
+writes their statistics as the rows of text that a paper prints.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from clusterformula.arrays import Floats
 from clusterformula.clustering.partition import Partition
-from clusterformula.columns import Columns, as_frame
+from clusterformula.columns import Columns, Datetime, Number, Timedelta, as_frame
+from clusterformula.columns.circular import Circular
+from clusterformula.columns.cycle import Cycle
 from clusterformula.columns.table import is_dask_frame
 from clusterformula.errors import ClusterFormulaError, own_errors
+from clusterformula.markup import LARGEST_PLAIN, number, with_decimals
 from clusterformula.models.adapters import adapter_for
 from clusterformula.models.designs import read_design
 from clusterformula.models.fitted import Fitted
 from clusterformula.models.local_fit import LocalFit
 from clusterformula.models.responses import is_weight
 from clusterformula.models.terms import TermChoice, choose_term
-from clusterformula.reporting.profile import cells, samples
-from clusterformula.reporting.profile.descriptions import long_table
-from clusterformula.reporting.profile.options import described, labelled
-from clusterformula.reporting.profile.result import ClusterProfile
-from clusterformula.reporting.profile.selection import Clusters, ColumnFinder
-from clusterformula.reporting.profile.training import beside_training
+from clusterformula.reporting.profile import samples
+from clusterformula.reporting.profile.samples import Clusters, ColumnFinder, beside_training
+from clusterformula.reporting.profile.statistics import (
+    FIGURES,
+    Description,
+    Grouping,
+    LevelFigures,
+    Levels,
+    NumberFigures,
+    Numbers,
+    describe,
+    long_table,
+    read_variable,
+    refuse_identifier,
+)
+from clusterformula.reporting.text_table import Row, TextTable
+
+_UNDEFINED = "-"
+_QUANTILES = ["median", "q1", "q3"]
+_MOST_DECIMALS = 7
+_MICROSECONDS = {"days": 86_400e6, "hours": 3_600e6, "minutes": 60e6, "seconds": 1e6}
+# By the unit of their SD, the `digits` that write dates to the day, the minute or the second.
+_DATE_DIGITS = {"days": 3, "hours": 4, "minutes": 5, "seconds": 5}
 
 _MOST_NAMED = 6
+
+
+def size_rows(sizes: pd.DataFrame) -> list[Row]:
+    rows = [Row("n (%)", _counts_with_shares(sizes["n"], sizes["share"]))]
+    if "training_n" in sizes:
+        cells = _counts_with_shares(sizes["training_n"], sizes["training_share"])
+        rows.append(Row("Training, n (%)", cells))
+    if "units" in sizes:
+        rows.append(Row("Units", _counts(sizes["units"])))
+    if "exposure" in sizes:
+        rows.append(Row("Exposure", amounts(sizes["exposure"])))
+    return rows
+
+
+def amounts(column: "pd.Series[float]") -> tuple[str, ...]:
+    """Counts, or totals with the same decimals."""
+    values = column.to_numpy(dtype=float)
+    decimals = _decimals(values) if (values % 1 > 0).any() else 0
+    return tuple(f"{own:,.{decimals}f}" for own in values)
+
+
+def variable_rows(description: Description, label: str) -> list[Row]:
+    if description.levels is not None:
+        rows = _level_rows(description.levels, label)
+    else:
+        assert description.numbers is not None
+        rows = _number_rows(description.numbers, label)
+    if description.missing.any():
+        rows.append(Row("missing", _counts(description.missing), is_indented=True))
+    return rows
+
+
+def _level_rows(figures: LevelFigures, label: str) -> list[Row]:
+    rows = [
+        Row(str(level), _counts_with_shares(counts, shares), is_indented=True)
+        for level, counts, shares in zip(*figures, strict=True)
+    ]
+    heading = f"{label}, n (%)"
+    if figures.levels == [False, True]:
+        return [Row(heading, rows[1].cells)]
+    return [Row(heading), *rows]
+
+
+def _number_rows(figures: NumberFigures, label: str) -> list[Row]:
+    table = figures.table[FIGURES]
+    if isinstance(figures.kind, Datetime):
+        texts = _date_texts(table, figures.kind)
+    elif isinstance(figures.kind, Timedelta):
+        unit = _time_unit(table["mean"].abs().max())
+        texts = _number_texts(table / _MICROSECONDS[unit])
+        label = f"{label} ({unit})"
+    else:
+        texts = _number_texts(table)
+    if figures.is_circular:
+        label = f"{label} (circular)"
+    texts = texts.mask(table.isna(), _UNDEFINED)
+    is_defined = table["mean"].notna()
+    sds = ("(" + texts["sd"] + ")").where(is_defined, "")
+    quartiles = ("[" + texts["q1"] + ", " + texts["q3"] + "]").where(is_defined, "")
+    means = Row("mean", tuple(texts["mean"]), True, Row("(SD)", tuple(sds), True))
+    medians = Row("median", tuple(texts["median"]), True, Row("[q1, q3]", tuple(quartiles), True))
+    if not isinstance(figures.kind, Datetime):
+        means = means.joined()
+    return [Row(label), means, medians]
+
+
+def _number_texts(table: pd.DataFrame) -> pd.DataFrame:
+    """Digits follow the spread within a typical cluster, so that clusters can be told apart."""
+    sds = table["sd"].to_numpy()
+    if not (sds > 0).any():
+        return table.map(number)
+    decimals = _decimals(sds)
+    texts = table.map(lambda value: _fixed(value, decimals))
+    quantiles = table[_QUANTILES]
+    ranges = (table["q3"] - table["q1"]).abs().to_numpy()
+    # A skewed column's quartiles may lie far closer together than its SD suggests.
+    decimals = max(decimals, _decimals(ranges))
+    if not (quantiles % 1 > 0).any(axis=None):
+        decimals = 0
+    texts[_QUANTILES] = quantiles.map(lambda value: _fixed(value, decimals))
+    return texts
+
+
+def _date_texts(table: pd.DataFrame, kind: Datetime) -> pd.DataFrame:
+    sds = table["sd"].to_numpy()
+    unit = _time_unit(_typical(sds) or np.inf)
+    texts = pd.DataFrame(
+        {name: kind.texts(table[name].to_numpy(), _DATE_DIGITS[unit]) for name in FIGURES}
+    )
+    sds = sds / _MICROSECONDS[unit]
+    texts["sd"] = [f"{_fixed(sd, _decimals(sds))} {unit}" for sd in sds]
+    return texts
+
+
+def _time_unit(microseconds: float) -> str:
+    fitting = (unit for unit, length in _MICROSECONDS.items() if microseconds >= 2 * length)
+    return next(fitting, "seconds")
+
+
+def _typical(sizes: Floats) -> float:
+    positive = sizes[sizes > 0]
+    return float(np.median(positive)) if len(positive) else 0.0
+
+
+def _decimals(sizes: Floats) -> int:
+    """Enough for two digits of a typical size, and at least one if that is below 100."""
+    size = _typical(sizes)
+    if not 0 < size < 100:
+        return 0
+    return max(1 - int(np.floor(np.log10(size))), 1)
+
+
+def _fixed(value: float, decimals: int) -> str:
+    if decimals > _MOST_DECIMALS or abs(value) >= LARGEST_PLAIN:
+        return number(value, 3)
+    return with_decimals(value, decimals)
+
+
+def _counts(counts: Iterable[float]) -> tuple[str, ...]:
+    return tuple(f"{count:,.0f}" for count in counts)
+
+
+def _counts_with_shares(counts: Iterable[float], shares: Iterable[float]) -> tuple[str, ...]:
+    return tuple(
+        count if np.isnan(share) else f"{count} ({100 * share:.1f})"
+        for count, share in zip(_counts(counts), shares, strict=True)
+    )
+
+
+class ClusterProfile(TextTable):
+    """A description of each cluster. It prints as a table, in a terminal or a notebook.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each ``variable``, ``level`` and ``cluster``. A number has no level, and has
+        ``n`` values with their ``mean``, ``sd``, ``median``, ``q1`` and ``q3``; for dates and
+        durations those are timestamps and timedeltas. A level has its count ``n``, and its
+        ``share`` of the cluster's rows that have a value. ``missing`` counts those that have none.
+    sizes : DataFrame
+        By cluster: ``name``, ``n`` and ``share``, and where they apply ``units``, the total
+        ``weight``, and ``exposure``. With ``data=``, also ``training_n`` and ``training_share``.
+    unassigned : int
+        How many observations of ``data=`` have no cluster. No other figure includes them.
+    notes : list of str
+        What is printed below the table.
+    """
+
+    __module__ = "clusterformula"
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        sizes: pd.DataFrame,
+        unassigned: int,
+        notes: list[str],
+        rows: Sequence[Row],
+    ) -> None:
+        self.table = table
+        self.sizes = sizes
+        self.unassigned = unassigned
+        super().__init__([*sizes["name"], "All"], rows, notes)
+
+
+def _listed(names: Any) -> list[Hashable]:
+    if isinstance(names, pd.DataFrame):
+        raise ClusterFormulaError("columns= takes names. Pass a data frame as data=.")
+    return list(names) if pd.api.types.is_list_like(names) else [names]
+
+
+def labelled(columns: Any) -> dict[Hashable, str]:
+    if isinstance(columns, Mapping):
+        return {name: str(label) for name, label in columns.items()}
+    return {name: str(name) for name in _listed(columns)}
+
+
+def described(
+    finder: ColumnFinder,
+    grouping: Grouping,
+    names: Iterable[Hashable],
+    categorical: Any,
+    periods: Mapping[Hashable, float | None],
+) -> list[Description]:
+    categorical = [] if categorical is None else _listed(categorical)
+    if not isinstance(periods, Mapping):
+        raise ClusterFormulaError('period= takes a dict, such as {"hour": 24}.')
+    for name in [*categorical, *periods]:
+        if name not in names:
+            raise ClusterFormulaError(f"{name!r} is not described. Add it to columns=.")
+    descriptions = []
+    for name in names:
+        is_categorical = name in categorical or (name in finder.factors and name not in periods)
+        variable = read_variable(name, finder.column(name), is_categorical)
+        if name not in categorical and name not in finder.clustered_factors:
+            refuse_identifier(name, variable, grouping.sizes[-1])
+        cycle = _cycle(name, variable, finder, periods)
+        descriptions.append(describe(name, variable, cycle, grouping))
+    return descriptions
+
+
+def _cycle(
+    name: Hashable,
+    variable: Numbers | Levels,
+    finder: ColumnFinder,
+    periods: Mapping[Hashable, float | None],
+) -> Cycle | None:
+    if isinstance(variable, Levels):
+        return None
+    if name in periods:
+        if periods[name] is None:
+            return None
+        return Circular.declare([variable.kind], periods[name], [variable.values])[0].cycle
+    is_number = isinstance(variable.kind, Number)
+    if is_number and name in finder.behind_circles and name not in finder.cycles:
+        raise ClusterFormulaError(
+            f"{name!r} is part of the circular {finder.behind_circles[name]}, so its plain mean "
+            f"may mislead. Give its own period, as in period={{{name!r}: 24}}, or None if it does "
+            "not wrap round."
+        )
+    return finder.cycles.get(name)
 
 
 def cluster_profile(
@@ -107,9 +352,9 @@ def cluster_profile(
         notes.append("Training is the sample that the clusters were learned from.")
     if local is None and weights is None and _may_have_had_weights(fit):
         notes.append("This fit holds no rows, so any weights must be named in weights=.")
-    rows = cells.size_rows(sizes)
+    rows = size_rows(sizes)
     for description in descriptions:
-        rows += cells.variable_rows(description, labels[description.name])
+        rows += variable_rows(description, labels[description.name])
     if any(own.levels is not None and own.missing.any() for own in descriptions):
         notes.append("A level's percentage is of the rows that have a value.")
     sizes = sizes.iloc[:-1].set_axis(clusters.partition.levels)

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
+from clusterformula.clustering.algorithms.descent import settle
 from clusterformula.clustering.algorithms.distinct import distinct_rows
-from clusterformula.clustering.algorithms.kmeans.sample import Sampler
-from clusterformula.clustering.algorithms.kmeans.search import EFFORTS, kmeans
-from clusterformula.clustering.algorithms.kmeans.settle import settle
+from clusterformula.clustering.algorithms.grid import Sampler
+from clusterformula.clustering.algorithms.kmeans import EFFORTS, kmeans
 
 UNSCALED = np.ones(2)
 

@@ -7,17 +7,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from clusterformula.clustering.algorithms.distinct import distinct_rows
-from clusterformula.clustering.algorithms.kmeans.descent import (
+from clusterformula.clustering.algorithms.descent import (
     Cull,
     Runs,
     contenders,
     hartigan,
     lloyd,
 )
-from clusterformula.clustering.algorithms.kmeans.grid import Grid, grid_radius
-from clusterformula.clustering.algorithms.kmeans.segments import Segments
-from clusterformula.clustering.algorithms.kmeans.starts import kmeans_plus_plus, swapped
+from clusterformula.clustering.algorithms.distinct import distinct_rows
+from clusterformula.clustering.algorithms.grid import Grid, Segments, grid_radius
+from clusterformula.clustering.algorithms.kmeans import kmeans_plus_plus, swapped
 
 
 def grid_of(points, k, weights=None):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 
 from clusterformula.clustering.algorithms.distinct import distinct_rows
-from clusterformula.clustering.algorithms.hierarchy.tree import LINKAGES, build_tree
+from clusterformula.clustering.algorithms.hierarchy import LINKAGES, build_tree
 
 
 @pytest.mark.parametrize("linkage", LINKAGES)

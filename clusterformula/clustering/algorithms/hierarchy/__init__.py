@@ -1,1 +1,0 @@
-"""Agglomerative clustering, and cuts of its tree."""

@@ -1,1 +1,0 @@
-"""Seeded k-means for several columns."""

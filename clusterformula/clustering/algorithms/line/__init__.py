@@ -1,1 +1,0 @@
-"""The exact k-means optimum of one column."""

@@ -1,1 +1,0 @@
-"""k-means on several columns, with a least weight in every cluster."""
