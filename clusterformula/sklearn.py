@@ -177,10 +177,16 @@ class ClusterEncoder(TransformerMixin, BaseEstimator):
             X = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
             _require_scalars(X)
         validate_data(self, X, reset=reset, skip_check_array=True)
-        if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
-            return X
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        return pd.DataFrame(X, copy=False).set_axis(list(names), axis=1)
+        table = pd.DataFrame(X, copy=False)
+        if reset:
+            self._labels = table.columns
+            return table
+        # An encoder that 0.2.0 saved has only the names that scikit-learn keeps: those of text.
+        labels = getattr(self, "_labels", getattr(self, "feature_names_in_", table.columns))
+        if isinstance(X, pd.DataFrame) and set(table.columns) == set(labels):
+            return table.reindex(columns=labels)
+        is_unnamed = table.columns.equals(pd.RangeIndex(table.shape[1]))
+        return table.set_axis(labels, axis=1) if is_unnamed else table
 
     def _label(self, partition: Partition, table: pd.DataFrame) -> Ints:
         """Columns that have names are matched by them, and any others by position."""

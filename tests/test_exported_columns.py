@@ -80,6 +80,7 @@ def test_amounts_as_text_are_refused(pattern):
 
 @pytest.mark.parametrize("pattern", ["Q{}", "C{}.91", "day {}", "ICD{}", "{}a"])
 def test_codes_with_digits_are_levels(pattern):
+    assert cf.kmeans(pd.Series(["CAD1", "CAD2", "1-", "2-", "1+"] * 3)).k == 3
     assert cf.kmeans(pd.Series([pattern.format(own) for own in [10, 12, 90]] * 3)).k == 3
 
 

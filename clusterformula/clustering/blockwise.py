@@ -12,11 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from math import ceil
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import Chunks
 from clusterformula.clustering.algorithms.dips import MOST_GROUPS
 from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct_rows
 from clusterformula.clustering.algorithms.geometry import Moments, pulls, shifted_centers
@@ -65,17 +66,6 @@ _WORTH_ANOTHER_PASS = 1e-5
 _ENOUGH_ROWS_PER_CLUSTER = 10_000
 
 
-class Blocks(Protocol):
-    """Rows that can be passed over again and again."""
-
-    def reduce(
-        self,
-        summarise: Callable[[Any], _Summary | None],
-        merge: Callable[[list[_Summary]], _Summary],
-    ) -> _Summary:
-        """Summarise each block, and merge the summaries that are not None."""
-
-
 class Tally(NamedTuple):
     """What a pass finds out about the clusters of one rule."""
 
@@ -121,7 +111,7 @@ def _in_runs(rows: WeightedRows, labels: Ints) -> tuple[WeightedRows, Ints]:
     return rows.take(order), labels[order]
 
 
-def tallies(blocks: Blocks, talliers: Mapping[str, Tallier]) -> dict[str, Tally]:
+def tallies(blocks: Chunks[Any], talliers: Mapping[str, Tallier]) -> dict[str, Tally]:
     return blocks.reduce(partial(_tally_block, talliers), _merge_tallies)
 
 
@@ -249,7 +239,7 @@ class Sketch(NamedTuple):
 
 
 def learn_partitions(
-    blocks: Blocks,
+    blocks: Chunks[Any],
     summaries: Mapping[str, Sketch | Levels],
     readers: Mapping[str, Reader],
     *,
@@ -290,7 +280,7 @@ def learn_partitions(
     return partitions
 
 
-def _as_sketch(blocks: Blocks, summary: Sketch | Levels, reader: Reader) -> Sketch:
+def _as_sketch(blocks: Chunks[Any], summary: Sketch | Levels, reader: Reader) -> Sketch:
     """Categorical columns take a pass of their own, once all their levels are known."""
     if isinstance(summary, Sketch):
         return summary

@@ -122,8 +122,9 @@ class Category(ColumnKind, tag="category"):
         if self.is_text and may_be_mistyped(self._level_texts):
             raise ClusterFormulaError(
                 f"{self.name!r} is not numeric: it holds {self.contents}. If it holds numbers or "
-                "dates, convert it with pd.to_numeric or pd.to_datetime, or read the file with the "
-                "right decimal= and na_values=. If it holds categories, say so with "
+                "dates, convert it with pd.to_numeric or pd.to_datetime, after taking out any "
+                "currency and moving a final minus to the front, or read the file with the right "
+                "decimal=, thousands= and na_values=. If it holds categories, say so with "
                 f'.astype("category"), or with C({self.name}) in a formula.'
             )
         self._require_meant_levels()

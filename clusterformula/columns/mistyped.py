@@ -21,11 +21,12 @@ UGX USD UYU UZS VES VND VUV WST XAF XCD XOF XPF YER ZAR ZMW ZWG
 DM Fr Ft Kč KSh Kr NIS RM Rp Rs S/ SFr TL Tk kn kr lei zł грн лв руб 円 元 원 บาท
 """  # noqa: RUF001
 _LETTER = r"[^\W\d_]"
+# Before a single digit, a code is more likely a grade, as in CAD1.
 _CURRENCY = re.compile(
-    rf"{_LETTER}{{0,3}}¤|(?<!{_LETTER})({'|'.join(_CURRENCIES.split())})(?!{_LETTER})\.?"
+    rf"{_LETTER}{{0,3}}¤|(?<!{_LETTER})({'|'.join(_CURRENCIES.split())})(?!{_LETTER}|\s?\d$)\.?"
 )
 _NUMBERS = (
-    rf"[-+\u2212~(\s]*[.,]?\d[\d.,'\u2019_\s]*(e[-+]?\d+)?([-\u2212%°)]|/-|\s{_LETTER}{{1,3}}\.?)?",
+    rf"[-+\u2212~(\s]*[.,]?\d[\d.,'\u2019_\s]*(e[-+]?\d+)?([%°)]|(?<=..)[-\u2212]|/-|\s{_LETTER}{{1,3}}\.?)?",
     # Whatever the letters are, cents show an amount. A code such as C50.91 has no space.
     rf"-?{_LETTER}{{1,3}}\.?\s-?\d[\d.,'\s]*[.,]\d\d-?",
 )

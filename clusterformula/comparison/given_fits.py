@@ -216,7 +216,10 @@ def _require_same_rows(first: LocalFit, other: LocalFit, pair: str) -> None:
     _, mine, theirs = np.intersect1d(first.rows.kept, other.rows.kept, return_indices=True)
     own = _per_row(first, mine)
     others = _per_row(other, theirs)
+    has_same_rows = np.array_equal(first.rows.kept, other.rows.kept)
     for what in sorted(own.keys() | others.keys()):
+        if not has_same_rows and (own.get(what, 0) is None or others.get(what, 0) is None):
+            continue
         if what not in own or what not in others or not _are_close(own[what], others[what]):
             raise ClusterFormulaError(f"{pair} differ in their {what}. Give them the same.")
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import Chunks, InMemory
 from clusterformula.columns import as_frame
 from clusterformula.comparison.folds import (
     DEFAULT_FOLDS,
@@ -34,7 +35,6 @@ from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.formula.new_rows import reapplied
 from clusterformula.formula.term import reusing
 from clusterformula.models.adapters import ModelAdapter, adapter_for
-from clusterformula.models.blocks import Blocks, InMemory
 from clusterformula.models.covariance import Covariance
 from clusterformula.models.estimators.base import Result
 from clusterformula.models.factorization import Factorization
@@ -395,7 +395,7 @@ class MemorySource(Source):
 
     def test_rows(
         self, specifications: Mapping[str, Specification], request: Request
-    ) -> tuple[Blocks[FactorRows], list[str]]:
+    ) -> tuple[Chunks[FactorRows], list[str]]:
         names = {**self._names, **self._caller_names}
         left_side = self._spec([(code,) for code in self.response], names).spec
         reader = SampleReader(

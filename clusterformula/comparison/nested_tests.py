@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import Chunks, InMemory
 from clusterformula.comparison.source import Request, Source, Specification, Training
 from clusterformula.inference.classical_tests import likelihood_ratio_test, wald_test
 from clusterformula.inference.dependent_tests import BOOTSTRAP_NAME, grouped_tests, serial_test
@@ -21,7 +22,6 @@ from clusterformula.inference.sandwich import Sandwich, sandwiches
 from clusterformula.inference.score_rows import NestedPair, score_rows
 from clusterformula.inference.score_test import independent_tests, score_tests
 from clusterformula.inference.serial import in_long_stretches
-from clusterformula.models.blocks import Blocks, InMemory
 from clusterformula.models.covariance import CLUSTERED_TYPES, HC_TYPES, checked_cov_type
 from clusterformula.models.estimators.base import Estimator, RowScores, Solved
 from clusterformula.models.estimators.least_squares import LeastSquares
@@ -220,7 +220,7 @@ class NestedTests:
         return outcomes
 
     def _mean_tests(
-        self, pairs: list[NestedPair], rows: Blocks[FactorRows], grouped: list[Blocks[FactorRows]]
+        self, pairs: list[NestedPair], rows: Chunks[FactorRows], grouped: list[Chunks[FactorRows]]
     ) -> list[Outcome]:
         if grouped:
             dfs = [pair.to_added.shape[1] for pair in pairs]

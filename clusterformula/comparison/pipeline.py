@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Additive, Chunks
 from clusterformula.comparison.formulas import (
     derived_terms,
     formula_text,
@@ -31,7 +32,6 @@ from clusterformula.comparison.source import (
 )
 from clusterformula.errors import own_errors
 from clusterformula.inference.serial import NeighbourSums
-from clusterformula.models.blocks import Additive, Blocks
 from clusterformula.models.estimators.losses import Loss
 from clusterformula.models.observations import DesignRows, FactorRows, laid_out
 from clusterformula.reporting.outcome import outcome_notes
@@ -169,7 +169,7 @@ class _Steps(Additive):
 
 
 def row_order_notes(
-    source: Source, request: Request, specification: Specification, rows: Blocks[FactorRows]
+    source: Source, request: Request, specification: Specification, rows: Chunks[FactorRows]
 ) -> list[str]:
     """`specification` should be the one that fits best, and not perfectly."""
     estimator = source.estimator.as_mean(specification.solution)

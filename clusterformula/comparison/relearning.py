@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints, totals_by
+from clusterformula.chunks import InMemory
 from clusterformula.clustering.centroids import MinSizeError
 from clusterformula.clustering.method import Learner, Method, largest_labeller
 from clusterformula.clustering.quick_kmeans import quickened
@@ -25,7 +26,6 @@ from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Block, Design, TermInputs
 from clusterformula.formula.new_rows import Evaluator, frozen, rows_with_outside
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.models.blocks import InMemory
 from clusterformula.models.observations import FactorRows, Layout
 from clusterformula.models.terms import require_whole_factor
 

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import special
 
 from clusterformula.arrays import Bools, Floats, Ints
+from clusterformula.chunks import Additive, Chunks
 from clusterformula.comparison.source import Scheme
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.blocks import Additive, Blocks
 from clusterformula.models.estimators.base import Estimator, Solution
 from clusterformula.models.estimators.losses import Loss
 from clusterformula.models.factorization import Factorization
@@ -113,7 +113,7 @@ class FoldFits:
         cls,
         estimator: Estimator,
         layouts: Sequence[Layout | None],
-        rows: Blocks[FactorRows],
+        rows: Chunks[FactorRows],
         previous: "FoldFits | None" = None,
     ) -> "FoldFits":
         """The `previous` fold's fits only shorten the way to the optimum."""
@@ -126,7 +126,7 @@ class FoldFits:
             fits[index] = layout, _solved(estimator, laid_out(rows, layout), summaries[index], near)
         return cls(estimator, fits, count)
 
-    def score(self, rows: Blocks[FactorRows]) -> FoldLosses:
+    def score(self, rows: Chunks[FactorRows]) -> FoldLosses:
         totals, by_group = rows.total(self._sums)
         parameters = [len(fit[1].coefficients) if fit else 0 for fit in self.fits]
         unconverged = sum(not fit[1].has_converged for fit in self.fits if fit)
@@ -206,7 +206,7 @@ class FoldFits:
 
 
 def _solved(
-    estimator: Estimator, rows: Blocks[DesignRows], summary: Factorization, near: Solution | None
+    estimator: Estimator, rows: Chunks[DesignRows], summary: Factorization, near: Solution | None
 ) -> Solution:
     if near and near.has_converged and near.span.width == summary.span.width:
         solution = estimator.solve_from(rows, summary, near.coefficients)

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import Chunks
 from clusterformula.formula.design import Design, Terms
 from clusterformula.markup import number
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import Covariance, CovarianceSettings
 from clusterformula.models.estimators.base import Estimator, Result, Solution, Solved, TrainingFit
 from clusterformula.models.factorization import Factorization
@@ -41,7 +41,7 @@ class Prepared(NamedTuple):
     """Designs, on the rows that all of them can use."""
 
     designs: dict[str, Design]
-    rows: Blocks[FactorRows]
+    rows: Chunks[FactorRows]
     factorizations: dict[str, Factorization]
     offered: int
     """The number of rows in the data."""
@@ -64,8 +64,8 @@ class Split(NamedTuple):
 
     layouts: list[Layout | None]
     """One for each specification; None if training has too few distinct rows for its clusters."""
-    train: Blocks[FactorRows]
-    test: Blocks[FactorRows]
+    train: Chunks[FactorRows]
+    test: Chunks[FactorRows]
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Source(ABC):
         """For each way in which the rows are known to be grouped, a code for each in memory."""
         return []
 
-    def grouped_rows(self, request: Request, rows: Blocks[FactorRows]) -> list[Blocks[FactorRows]]:
+    def grouped_rows(self, request: Request, rows: Chunks[FactorRows]) -> list[Chunks[FactorRows]]:
         """For each way in which `rows` are known to be grouped, the rows with those groups."""
         return [rows.map(partial(_in_groups, groups)) for groups in self.groupings(request)]
 
@@ -139,7 +139,7 @@ class Source(ABC):
     @abstractmethod
     def test_rows(
         self, specifications: Mapping[str, Specification], request: Request
-    ) -> tuple[Blocks[FactorRows], list[str]]:
+    ) -> tuple[Chunks[FactorRows], list[str]]:
         """The rows of `request.test`, and notes on how they were read."""
 
 
@@ -149,14 +149,14 @@ def _in_groups(groups: Ints, rows: FactorRows) -> FactorRows:
 
 @dataclass(frozen=True)
 class Training:
-    rows: Blocks[FactorRows]
+    rows: Chunks[FactorRows]
     specifications: Mapping[str, Specification]
     results: Mapping[str, Result]
     fits: dict[str, TrainingFit]
 
     @classmethod
     def of(
-        cls, source: Source, specifications: Mapping[str, Specification], rows: Blocks[FactorRows]
+        cls, source: Source, specifications: Mapping[str, Specification], rows: Chunks[FactorRows]
     ) -> "Training":
         results = source.results(specifications)
         solved = {name: own.solved for name, own in specifications.items()}

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints, totals_by
+from clusterformula.chunks import Additive
 from clusterformula.comparison.formulas import right_side
 from clusterformula.dask.groups import GroupColumn
 from clusterformula.dask.model import Model
@@ -22,7 +23,6 @@ from clusterformula.formula.design import Block, Design, Terms, Values, assemble
 from clusterformula.formula.portable import PortableDesign
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows, cluster_labels
-from clusterformula.models.blocks import Additive
 from clusterformula.models.factorization import Factorization
 from clusterformula.models.group_sums import GroupRange
 from clusterformula.models.observations import (
@@ -134,7 +134,7 @@ class BlockDesigns:
 
     def totals(self, table: Table) -> Totals:
         """One pass. Refuses a cluster that has no rows."""
-        sums = table.read(lambda block: block).total(self._sums)
+        sums = table.map(lambda block: block).total(self._sums)
         if not sums.joint.rows:
             raise ClusterFormulaError(
                 "There are no complete rows: each has a missing response or predictor, or a "

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Bools, Ints
+from clusterformula.chunks import Chunks
 from clusterformula.dask.passes import Table
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.blocks import Blocks
 
-_Block = TypeVar("_Block")
+_Chunk = TypeVar("_Chunk")
 _Other = TypeVar("_Other")
 _Summary = TypeVar("_Summary")
 
@@ -109,8 +109,8 @@ class FrameGroups:
         census = Table.of(frame, [name]).reduce(partial(_Census.of, name), _Census.merged)
         return cls(GroupColumn(name, census.is_text), census.keys)
 
-    def read(self, table: Table, convert: Callable[[pd.DataFrame], _Block]) -> Blocks[_Block]:
-        return _GroupedBlocks(lambda part: part.read(convert), table, self.column, len(self.keys))
+    def read(self, table: Table, convert: Callable[[pd.DataFrame], _Chunk]) -> Chunks[_Chunk]:
+        return _GroupedChunks(lambda part: part.map(convert), table, self.column, len(self.keys))
 
     def held_out_count(self, one_in: int) -> int:
         count = len(self.keys)
@@ -132,24 +132,28 @@ class FrameGroups:
 
 
 @dataclass(frozen=True)
-class _GroupedBlocks(Blocks[_Block]):
+class _GroupedChunks(Chunks[_Chunk]):
     """Sums that would crowd a worker's memory are gathered for some groups at a time."""
 
-    reader: Callable[[Table], Blocks[_Block]]
+    reader: Callable[[Table], Chunks[_Chunk]]
     table: Table
     column: GroupColumn
     count: int
 
-    def map(self, convert: Callable[[_Block], _Other]) -> Blocks[_Other]:
-        def reader(table: Table) -> Blocks[_Other]:
+    def map(self, convert: Callable[[_Chunk], _Other]) -> Chunks[_Other]:
+        def reader(table: Table) -> Chunks[_Other]:
             return self.reader(table).map(convert)
 
-        return _GroupedBlocks(reader, self.table, self.column, self.count)
+        return _GroupedChunks(reader, self.table, self.column, self.count)
 
-    def total(self, summarise: Callable[[_Block], _Summary]) -> _Summary:
-        return self.reader(self.table).total(summarise)
+    def reduce(
+        self,
+        summarise: Callable[[_Chunk], _Summary | None],
+        merge: Callable[[list[_Summary]], _Summary],
+    ) -> _Summary:
+        return self.reader(self.table).reduce(summarise, merge)
 
-    def in_whole_groups(self, width: float) -> Sequence[Blocks[_Block]]:
+    def in_whole_groups(self, width: float) -> Sequence[Chunks[_Chunk]]:
         parts = min(math.ceil(self.count * width / _MOST_SUMS), self.count // _FEWEST_IN_A_PART)
         if parts <= 1:
             return [self]

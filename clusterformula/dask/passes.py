@@ -8,7 +8,7 @@ on each pass.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import dask
@@ -20,8 +20,8 @@ from distributed import Client, as_completed
 from numpy.typing import NDArray
 
 from clusterformula.arrays import Bools, blocks, run_starts
+from clusterformula.chunks import Chunks
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.blocks import Blocks, added
 from clusterformula.progress import pass_bar, shows_passes
 
 # Below the mmap threshold, so that the pieces lie side by side on the heap.
@@ -33,7 +33,7 @@ _Bits = NDArray[np.uint64]
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
-_Block = TypeVar("_Block")
+_Chunk = TypeVar("_Chunk")
 _Other = TypeVar("_Other")
 _Summary = TypeVar("_Summary")
 _Filter = Callable[[pd.DataFrame], Bools]
@@ -96,7 +96,7 @@ def _mix_in(hashes: _Bits, bits: _Bits) -> None:
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(Chunks[pd.DataFrame]):
     """Some rows of a Dask frame, as delayed pandas frames."""
 
     frame: Any
@@ -144,8 +144,8 @@ class Table:
         """The rows that `is_kept` picks from each whole block."""
         return replace(self, filters=(*self.filters, is_kept))
 
-    def read(self, convert: Callable[[pd.DataFrame], _Block]) -> Blocks[_Block]:
-        return _TableBlocks(self, convert)
+    def map(self, convert: Callable[[pd.DataFrame], _Chunk]) -> Chunks[_Chunk]:
+        return _Converted(self, convert)
 
     def reduce(
         self,
@@ -171,19 +171,22 @@ class Table:
 
 
 @dataclass(frozen=True)
-class _TableBlocks(Blocks[_Block]):
+class _Converted(Chunks[_Chunk]):
     """Each pass reads and converts the blocks again, so that memory does not grow with the rows."""
 
     table: Table
-    convert: Callable[[pd.DataFrame], _Block]
+    convert: Callable[[pd.DataFrame], _Chunk]
 
-    def map(self, convert: Callable[[_Block], _Other]) -> Blocks[_Other]:
-        return _TableBlocks(self.table, partial(_composed, self.convert, convert))
+    def map(self, convert: Callable[[_Chunk], _Other]) -> Chunks[_Other]:
+        return _Converted(self.table, partial(_composed, self.convert, convert))
 
-    def total(self, summarise: Callable[[_Block], _Summary]) -> _Summary:
+    def reduce(
+        self,
+        summarise: Callable[[_Chunk], _Summary | None],
+        merge: Callable[[list[_Summary]], _Summary],
+    ) -> _Summary:
         on_frame = partial(_composed, self.convert, summarise)
-        summary: _Summary = self.table.reduce(on_frame, partial(reduce, added), _DESIGN_CHUNK_ROWS)
-        return summary
+        return self.table.reduce(on_frame, merge, _DESIGN_CHUNK_ROWS)
 
 
 def _computed(result: Any, steps: list[Any], on_step: Callable[[], object]) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 
 from statsmodels.genmod import families
 
+from clusterformula.chunks import Chunks
 from clusterformula.clustering.blockwise import first_summary, learn_partitions, merge_summaries
 from clusterformula.clustering.method import Method
 from clusterformula.clustering.partition import Partition
@@ -26,7 +27,6 @@ from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import caller_names
 from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.inference.sandwich import covariances
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import HC_TYPES, spelled
 from clusterformula.models.estimators.base import MeanEstimator, Solved
 from clusterformula.models.estimators.family_figures import FamilyFigures, is_separated
@@ -47,9 +47,9 @@ def table_for(model: Model, frame: Any, expressions: Expressions, *further: str)
 
 def read_rows(
     designs: BlockDesigns, table: Table, groups: FrameGroups | None
-) -> Blocks[FactorRows]:
+) -> Chunks[FactorRows]:
     if groups is None:
-        return table.read(designs.read)
+        return table.map(designs.read)
     return groups.read(table, replace(designs, groups=groups.column).read)
 
 
@@ -59,7 +59,7 @@ class Fitter:
 
     designs: BlockDesigns
     totals: Totals
-    rows: Blocks[FactorRows]
+    rows: Chunks[FactorRows]
     data_columns: list[object]
 
     @classmethod

@@ -16,6 +16,7 @@ from statsmodels.genmod.families import links
 from statsmodels.iolib.summary import Summary
 
 from clusterformula.arrays import Bools, Floats
+from clusterformula.chunks import Chunks
 from clusterformula.columns import as_frame
 from clusterformula.columns.table import is_dask
 from clusterformula.dask.designs import SumsByTerm
@@ -29,7 +30,6 @@ from clusterformula.formula.term import ClusterTerm
 from clusterformula.inference.sandwich import covariances
 from clusterformula.models.algebra import Span
 from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import Covariance, CovarianceSettings
 from clusterformula.models.estimators.base import MeanEstimator, Solution, Solved
 from clusterformula.models.factorization import Factorization
@@ -152,7 +152,7 @@ class Origin(NamedTuple):
 class FittedBlocks(NamedTuple):
     """The way back to a fit's rows, and their summary. A pickle leaves them out."""
 
-    rows: Blocks[FactorRows]
+    rows: Chunks[FactorRows]
     summary: Factorization
 
 
@@ -292,7 +292,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
     def is_grouped(self) -> bool:
         return self.fitted_model.groups is not None
 
-    def in_one_group(self, averaging: Averaging, rows: Blocks[ClusteredRows] | None) -> Bools:
+    def in_one_group(self, averaging: Averaging, rows: Chunks[ClusteredRows] | None) -> Bools:
         if self.cov_type != "cluster":
             return np.zeros(averaging.k, dtype=bool)
         if rows is not None and averaging.levels is not None:
@@ -324,7 +324,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         scales = {"own": self._figures["scale"]}
         return covariances(self.mean_estimator, rows, fits, scales, cov_type)["own"]
 
-    def factor_rows(self, purpose: str) -> Blocks[FactorRows]:
+    def factor_rows(self, purpose: str) -> Chunks[FactorRows]:
         if self.live is None:
             raise ClusterFormulaError(
                 f"{purpose} needs the rows, which a saved result does not hold. Fit it again, or "
@@ -343,7 +343,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
 
     def clustered_rows(
         self, term: ClusterTerm, averaging: Averaging
-    ) -> Blocks[ClusteredRows] | None:
+    ) -> Chunks[ClusteredRows] | None:
         require_whole_factor(term)
         if self.live is None:
             return None
@@ -351,7 +351,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         return self.live.rows.map(partial(ClusteredRows.of, self.design.blocks, by_cluster))
 
     def average_sums(
-        self, term: ClusterTerm, averaging: Averaging, rows: Blocks[ClusteredRows] | None
+        self, term: ClusterTerm, averaging: Averaging, rows: Chunks[ClusteredRows] | None
     ) -> AverageSums:
         if averaging.levels is not None:
             return super().average_sums(term, averaging, rows)

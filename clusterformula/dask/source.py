@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks, InMemory
 from clusterformula.clustering.options import is_integer
 from clusterformula.columns import as_frame
 from clusterformula.columns.table import is_dask
@@ -30,7 +31,6 @@ from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula import patsy_adapter as engine
 from clusterformula.formula.design import Design, Terms
 from clusterformula.formula.keywords import PACKAGE_NAMES
-from clusterformula.models.blocks import Blocks, InMemory
 from clusterformula.models.covariance import Covariance, CovarianceSettings
 from clusterformula.models.estimators.base import Result
 from clusterformula.models.observations import FactorRows
@@ -123,7 +123,7 @@ class DaskSource(Source):
         self.outcome = designs.outcome
         return Prepared(
             designs=designs.designs,
-            rows=self._table.read(designs.read),
+            rows=self._table.map(designs.read),
             factorizations=self._fitter.totals.factorizations,
             offered=self._fitter.totals.offered,
         )
@@ -136,7 +136,7 @@ class DaskSource(Source):
     def covariance(self, result: Result, cov_type: str) -> tuple[Floats, Covariance]:
         return result.coefficients, result.covariance(cov_type)
 
-    def grouped_rows(self, request: Request, rows: Blocks[FactorRows]) -> list[Blocks[FactorRows]]:
+    def grouped_rows(self, request: Request, rows: Chunks[FactorRows]) -> list[Chunks[FactorRows]]:
         return [read_rows(self._fitter.designs, self._table, own) for own in self._groups.values()]
 
     def splits(self, designs: Mapping[str, Design], request: Request) -> Splits:
@@ -155,19 +155,19 @@ class DaskSource(Source):
         relearned = BlockDesigns.of(self._model, survey, self.response, terms)
         split = Split(
             layouts=[design.blocks for design in relearned.designs.values()],
-            train=train.read(relearned.read),
+            train=train.map(relearned.read),
             test=read_rows(relearned, held_out, groups),
         )
         return Splits(Scheme(description), [split])
 
     def test_rows(
         self, specifications: Mapping[str, Specification], request: Request
-    ) -> tuple[Blocks[FactorRows], list[str]]:
+    ) -> tuple[Chunks[FactorRows], list[str]]:
         test = request.test if is_dask(request.test) else pd.DataFrame(as_frame(request.test))
         model = replace(self._model, groups=next(iter(self._groups), None))
         model, notes = model.for_test_rows(test.columns, request.test_columns)
         groups = GroupColumn(model.groups) if model.groups else None
         designs = replace(self._fitter.designs, model=model, groups=groups)
         if is_dask(test):
-            return table_for(model, test, self._expressions).read(designs.read), notes
+            return table_for(model, test, self._expressions).map(designs.read), notes
         return InMemory.of(designs.read(test)), notes

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Additive
 from clusterformula.inference.leverage import FULL_LEVERAGE, inflation
-from clusterformula.models.blocks import Additive
 
 
 @dataclass(frozen=True)

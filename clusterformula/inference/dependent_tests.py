@@ -5,12 +5,12 @@ from functools import partial, reduce
 import numpy as np
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks, InMemory, added
 from clusterformula.inference.leverage import GroupCorrection, GroupedResiduals, group_corrections
 from clusterformula.inference.outcome import Outcome
 from clusterformula.inference.score_rows import ScoreRows
 from clusterformula.inference.score_test import Units, score_tests, shrunk
 from clusterformula.inference.serial import Autoregression
-from clusterformula.models.blocks import Blocks, InMemory, added
 from clusterformula.models.group_sums import ByGroup, group_sums, numbered
 
 BOOTSTRAP_NAME = "wild cluster bootstrap"
@@ -26,7 +26,7 @@ _FEWEST_FOR_SIGNS = 12
 _SIX_POINTS = np.outer([-1, 1], np.sqrt([0.5, 1.0, 1.5])).ravel()
 
 
-def grouped_tests(blocks: Blocks[list[ScoreRows]], dfs: list[int], seed: int) -> list[Outcome]:
+def grouped_tests(blocks: Chunks[list[ScoreRows]], dfs: list[int], seed: int) -> list[Outcome]:
     """One for each item of the blocks, whose rows have groups. It takes three passes."""
     residuals = blocks.map(lambda block: list(map(_grouped_residuals, block)))
     corrections = group_corrections(residuals, len(dfs))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from clusterformula.arrays import Bools, Floats, totals_by
+from clusterformula.chunks import Additive
 from clusterformula.inference.estimates import Estimates, ExactLimits
 from clusterformula.models.averages import Averaging, ClusteredRows
-from clusterformula.models.blocks import Additive
 from clusterformula.models.responses import exposure_of
 
 # An optimiser stops short of an infinite coefficient, but leaves far less than one expected event.

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from clusterformula.arrays import Floats, Ints, totals_by
+from clusterformula.chunks import Chunks
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.inference.contrasts import Contrasts
@@ -14,7 +15,6 @@ from clusterformula.inference.equality import equality_p_value
 from clusterformula.inference.estimates import Estimates, Intervals
 from clusterformula.inference.influence import Spread
 from clusterformula.models.averages import Averaging, ClusteredRows
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import checked_cov_type
 from clusterformula.models.estimands import Estimand
 from clusterformula.models.groups import groups_in_each
@@ -75,7 +75,7 @@ class _Hazards:
         self,
         fitted: LocalFit,
         averaging: Averaging,
-        rows: Blocks[ClusteredRows],
+        rows: Chunks[ClusteredRows],
         cov_type: str | None,
     ) -> None:
         own_kind = fitted.settings.kind

@@ -18,6 +18,7 @@ import numpy as np
 from statsmodels.stats.sandwich_covariance import S_hac_simple
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Additive, Chunks
 from clusterformula.inference.degrees_of_freedom import ShareSums
 from clusterformula.inference.leverage import (
     GroupCorrection,
@@ -28,7 +29,6 @@ from clusterformula.inference.leverage import (
 )
 from clusterformula.inference.serial import Autoregression
 from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows
-from clusterformula.models.blocks import Additive, Blocks
 from clusterformula.models.estimators.base import Linearised, MeanEstimator, Whitener
 from clusterformula.models.group_sums import ByGroup, numbered
 from clusterformula.models.observations import DesignRows
@@ -140,7 +140,7 @@ class Influence:
         units.variances[:, factors == 0] = np.where(exact > _MOST_UNSEEN_SHARE, 1.0, exact)
         return units
 
-    def by_group(self, rows: Blocks[ClusteredRows]) -> Spread:
+    def by_group(self, rows: Chunks[ClusteredRows]) -> Spread:
         """For rows whose observations have groups. Adjusted averages take two more passes."""
         prepared = rows.map(self._prepared)
         correction = None

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import Chunks, added
 from clusterformula.models.algebra import RFactor, stacked
-from clusterformula.models.blocks import Blocks, added
 from clusterformula.models.group_sums import ByGroup
 
 # A row that is fitted exactly has a leverage of 1, give or take the rounding of a poor basis.
@@ -125,7 +125,7 @@ def _gains(leverages: Floats) -> Floats:
     return np.where(leverages < FULL_LEVERAGE, 1 / (root * (1 + root)), -1.0)
 
 
-def group_corrections(blocks: Blocks[list[GroupedResiduals]], count: int) -> list[GroupCorrection]:
+def group_corrections(blocks: Chunks[list[GroupedResiduals]], count: int) -> list[GroupCorrection]:
     """One for each of the `count` items of the blocks, which share their groups. Two passes."""
     parts = blocks.in_whole_groups(count + 1)
     found = ByGroup.joined([part.total(_group_leverages) for part in parts])

@@ -9,6 +9,7 @@ import numpy as np
 from statsmodels.genmod.families import links
 
 from clusterformula.arrays import Bools, Floats, Ints
+from clusterformula.chunks import Chunks
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.inference.estimates import Estimates
 from clusterformula.inference.events import FEWEST_EXPECTED_EVENTS, ClusterEnds, EventSums
@@ -21,7 +22,6 @@ from clusterformula.inference.influence import (
 )
 from clusterformula.models.algebra import RFactor, Span
 from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import checked_cov_type
 from clusterformula.models.estimands import Estimand
 from clusterformula.models.estimators.base import MeanEstimator, Whitener
@@ -89,7 +89,7 @@ class _Averages:
         gap = np.abs(self.values - self.observed) * self.sums.exposures
         return is_at_end & (gap < FEWEST_EXPECTED_EVENTS)
 
-    def by_covariance(self, kind: str, rows: Blocks[ClusteredRows] | None) -> Estimates:
+    def by_covariance(self, kind: str, rows: Chunks[ClusteredRows] | None) -> Estimates:
         """The delta method, conditional on the covariates."""
         fitted = self.fitted
         gradients = self.gradients
@@ -111,7 +111,7 @@ class _Averages:
             limits=fitted.mean_range,
         )
 
-    def by_influence(self, rows: Blocks[ClusteredRows]) -> Estimates:
+    def by_influence(self, rows: Chunks[ClusteredRows]) -> Estimates:
         fitted = self.fitted
         estimator = fitted.score_estimator
         influence = Influence(
@@ -177,7 +177,7 @@ class _Averages:
         return 1e-6 * float(np.abs(self.sums.responses).max()) + 1e-9
 
     def _coefficient_influence(
-        self, estimator: MeanEstimator, rows: Blocks[ClusteredRows]
+        self, estimator: MeanEstimator, rows: Chunks[ClusteredRows]
     ) -> CoefficientInfluence:
         span = self.fitted.span
         whitener = self.fitted.whitener
@@ -233,7 +233,7 @@ def _working_factor(
     return RFactor.of(block.rows.columns, root_weights**2)
 
 
-def _by_groups(influence: Influence, rows: Blocks[ClusteredRows], groupings: list[Ints]) -> Spread:
+def _by_groups(influence: Influence, rows: Chunks[ClusteredRows], groupings: list[Ints]) -> Spread:
     """Without `groupings`, each block brings the groups of its own rows."""
     if not groupings:
         return influence.by_group(rows)

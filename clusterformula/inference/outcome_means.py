@@ -13,6 +13,7 @@ import numpy as np
 from statsmodels.genmod.families import links
 
 from clusterformula.arrays import Floats, Ints, totals_by
+from clusterformula.chunks import InMemory
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.inference.degrees_of_freedom import ShareSums
 from clusterformula.inference.estimates import Estimates
@@ -22,7 +23,6 @@ from clusterformula.inference.leverage import inflation
 from clusterformula.inference.means import Means, grouped_spread
 from clusterformula.inference.serial import in_long_stretches
 from clusterformula.models.adapters.outcomes import OutcomeAdapter
-from clusterformula.models.blocks import InMemory
 from clusterformula.models.covariance import checked_cov_type
 from clusterformula.models.estimands import Estimand
 from clusterformula.models.estimators.outcome_likelihoods import OutcomeRows

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Additive, Chunks, added
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.inference.leverage import FULL_LEVERAGE
-from clusterformula.models.blocks import Additive, Blocks, added
 from clusterformula.models.covariance import Covariance
 from clusterformula.models.estimators.base import MeanEstimator, Solved
 from clusterformula.models.group_sums import ByGroup
@@ -44,7 +44,7 @@ class _Sums(Additive):
 
 def covariances(
     estimator: MeanEstimator,
-    rows: Blocks[FactorRows],
+    rows: Chunks[FactorRows],
     fits: Mapping[str, Solved],
     scales: Mapping[str, float],
     kind: str,
@@ -73,7 +73,7 @@ def covariances(
 
 
 def sandwiches(
-    estimator: MeanEstimator, rows: Blocks[FactorRows], fits: Mapping[str, Solved], kind: str
+    estimator: MeanEstimator, rows: Chunks[FactorRows], fits: Mapping[str, Solved], kind: str
 ) -> dict[str, Sandwich]:
     """One for each fit to `rows`. For a GLM statsmodels computes HC0, whichever HC is asked for."""
     if kind == "cluster":
@@ -162,7 +162,7 @@ def _row_sums(
 
 
 def _group_totals(
-    estimator: MeanEstimator, rows: Blocks[FactorRows], fits: Mapping[str, Solved]
+    estimator: MeanEstimator, rows: Chunks[FactorRows], fits: Mapping[str, Solved]
 ) -> dict[str, _Sums]:
     parts = []
     for part in rows.in_whole_groups(sum(fit.solution.span.rank for fit in fits.values())):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import Chunks
 from clusterformula.models.algebra import RFactor, Span, r_factor, stacked
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.cells import Orthogonalised
 from clusterformula.models.estimators.base import Linearised, MeanEstimator, Whitener
 from clusterformula.models.observations import FactorRows, Layout
@@ -109,7 +109,7 @@ class NestedPair:
         return RFactor(stacked([reduced @ np.hstack(self.combinations())]))
 
 
-def rotated(pairs: Sequence[NestedPair], rows: Blocks[FactorRows]) -> Sequence[NestedPair]:
+def rotated(pairs: Sequence[NestedPair], rows: Chunks[FactorRows]) -> Sequence[NestedPair]:
     """A GLM's working weights take a pass to allow for."""
     if all(pair.estimator.is_least_squares or pair.whitener for pair in pairs):
         return pairs
@@ -120,7 +120,7 @@ def rotated(pairs: Sequence[NestedPair], rows: Blocks[FactorRows]) -> Sequence[N
     ]
 
 
-def score_rows(pairs: Sequence[NestedPair], rows: Blocks[FactorRows]) -> Blocks[list[ScoreRows]]:
+def score_rows(pairs: Sequence[NestedPair], rows: Chunks[FactorRows]) -> Chunks[list[ScoreRows]]:
     """Each block for all pairs."""
     return rows.map(partial(_each, rotated(pairs, rows)))
 

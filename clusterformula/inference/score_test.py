@@ -19,10 +19,10 @@ import numpy as np
 from scipy import linalg, special
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks
 from clusterformula.inference.leverage import corrected_by_row, inflation
 from clusterformula.inference.outcome import Outcome
 from clusterformula.inference.score_rows import NestedPair, ScoreRows, rotated
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.cell_matrix import CellMatrix
 from clusterformula.models.observations import FactorRows
 
@@ -136,14 +136,14 @@ def shrunk(variance: Floats) -> Floats:
 
 
 def independent_tests(
-    name: str, pairs: Sequence[NestedPair], rows: Blocks[FactorRows]
+    name: str, pairs: Sequence[NestedPair], rows: Chunks[FactorRows]
 ) -> list[Outcome]:
     """One test for each pair, on rows that are independent."""
     pairs = rotated(pairs, rows)
     return score_tests(name, rows.map(lambda block: [CellScores.of(own, block) for own in pairs]))
 
 
-def score_tests(name: str, blocks: Blocks[list[_Scores]]) -> list[Outcome]:
+def score_tests(name: str, blocks: Chunks[list[_Scores]]) -> list[Outcome]:
     """One test for each item of the blocks."""
     moments = blocks.total(lambda block: [_Moments.of(units) for units in block])
     metrics = [np.linalg.pinv(shrunk(own.variance), hermitian=True) for own in moments]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.models.blocks import Additive
+from clusterformula.chunks import Additive
 
 _MOST_LAGS = 12
 _ROWS_PER_LAG = 20

@@ -9,9 +9,9 @@ import numpy as np
 from statsmodels.genmod.families import links
 
 from clusterformula.arrays import Floats, Ints, totals_by
+from clusterformula.chunks import Additive
 from clusterformula.formula.design import Block, Design, Values, assemble
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.models.blocks import Additive
 from clusterformula.models.observations import DesignRows, FactorRows, Layout
 from clusterformula.models.responses import exposure_of
 

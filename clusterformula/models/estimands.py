@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Ints
+from clusterformula.chunks import Chunks
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.averages import Averaging, ClusteredRows
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.effect_averages import AtLevels, Slopes
 from clusterformula.models.fitted import Fitted
 from clusterformula.models.terms import require_adjustable, variables
@@ -20,7 +20,7 @@ from clusterformula.models.variables.base import ModelVariable
 class Estimand(NamedTuple):
     term: ClusterTerm
     averaging: Averaging
-    rows: Blocks[ClusteredRows] | None
+    rows: Chunks[ClusteredRows] | None
     """None if they are gone."""
     clusters: Ints
     """The cluster of each average."""
@@ -59,7 +59,7 @@ def means_estimand(
 
 def _required_rows(
     fitted: Fitted, term: ClusterTerm, averaging: Averaging
-) -> Blocks[ClusteredRows]:
+) -> Chunks[ClusteredRows]:
     """A fit that has a variable has its rows."""
     rows = fitted.clustered_rows(term, averaging)
     assert rows is not None

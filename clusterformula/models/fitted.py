@@ -9,12 +9,12 @@ import pandas as pd
 from statsmodels.genmod.families import links
 
 from clusterformula.arrays import Bools, Floats, Ints
+from clusterformula.chunks import Chunks
 from clusterformula.formula.design import Design
 from clusterformula.formula.portable import PortableDesign
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.algebra import Span
 from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import Covariance, CovarianceSettings
 from clusterformula.models.estimators.base import MeanEstimator, Whitener
 from clusterformula.models.group_sums import GroupRange
@@ -49,7 +49,7 @@ class Fitted(ABC):
         """What a fitted value estimates."""
         return "mean"
 
-    def observed_statistics(self, rows: Blocks[ClusteredRows] | None) -> Floats | None:
+    def observed_statistics(self, rows: Chunks[ClusteredRows] | None) -> Floats | None:
         """That `statistic` of each cell's responses, unless it is the mean."""
         return None
 
@@ -78,7 +78,7 @@ class Fitted(ABC):
         """Whether it has `groupings`, or else blocks whose observations have groups."""
         return bool(self.groupings)
 
-    def in_one_group(self, averaging: Averaging, rows: Blocks[ClusteredRows] | None) -> Bools:
+    def in_one_group(self, averaging: Averaging, rows: Chunks[ClusteredRows] | None) -> Bools:
         """Which averages have all their own rows in one group of the fit's own covariance."""
         is_in_one = np.zeros(averaging.k, dtype=bool)
         for groups in self.own_groupings:
@@ -87,7 +87,7 @@ class Fitted(ABC):
         return is_in_one
 
     def unit_counts(
-        self, term: ClusterTerm, rows: Blocks[ClusteredRows] | None = None
+        self, term: ClusterTerm, rows: Chunks[ClusteredRows] | None = None
     ) -> Ints | None:
         """If the term has unit=, how many units were fitted in each cluster, or cell of `rows`."""
         return None
@@ -146,11 +146,11 @@ class Fitted(ABC):
     @abstractmethod
     def clustered_rows(
         self, term: ClusterTerm, averaging: Averaging
-    ) -> Blocks[ClusteredRows] | None:
+    ) -> Chunks[ClusteredRows] | None:
         """The fitted rows, unless they are gone."""
 
     def average_sums(
-        self, term: ClusterTerm, averaging: Averaging, rows: Blocks[ClusteredRows] | None
+        self, term: ClusterTerm, averaging: Averaging, rows: Chunks[ClusteredRows] | None
     ) -> AverageSums:
         assert rows is not None
         return rows.total(averaging.sums)
@@ -175,7 +175,7 @@ class OwnResults(Fitted):
         """The design, in a form for other processes."""
 
     @abstractmethod
-    def factor_rows(self, purpose: str) -> Blocks[FactorRows]:
+    def factor_rows(self, purpose: str) -> Chunks[FactorRows]:
         """The fitted rows. If they are gone, the refusal names their `purpose`."""
 
     @abstractmethod

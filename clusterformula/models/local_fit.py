@@ -10,13 +10,13 @@ from statsmodels.genmod.families import links
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import Chunks, InMemory
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design, take_rows
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.adapters import adapter_for
 from clusterformula.models.algebra import Span
 from clusterformula.models.averages import Averaging, ClusteredRows
-from clusterformula.models.blocks import Blocks, InMemory
 from clusterformula.models.covariance import Covariance, CovarianceSettings, group_codes
 from clusterformula.models.designs import read_design
 from clusterformula.models.estimators.base import Estimator, MeanEstimator, Result, Whitener
@@ -49,6 +49,8 @@ def checked_for_tables(fit: Any) -> tuple[Any, Design, list[str]]:
     """The fit to show once it is known to be sound, its design, and notes on how it differs."""
     design = read_design(fit)
     if getattr(getattr(fit, "model", None), "exog", None) is None:
+        if hasattr(getattr(getattr(fit, "model", None), "data", None), "has_stopped_short"):
+            raise short_of_optimum_error(adapter_for(fit))
         return fit, design, []
     given = LocalFit(fit)
     if not given.adapter.is_known:
@@ -115,7 +117,7 @@ class LocalFit(Fitted):
     def statistic(self) -> str:
         return self.adapter.statistic
 
-    def observed_statistics(self, rows: Blocks[ClusteredRows] | None) -> Floats | None:
+    def observed_statistics(self, rows: Chunks[ClusteredRows] | None) -> Floats | None:
         assert rows is not None
         return self.adapter.observed_statistics(rows.gathered().labels)
 
@@ -263,7 +265,7 @@ class LocalFit(Fitted):
         return groupings
 
     def unit_counts(
-        self, term: ClusterTerm, rows: Blocks[ClusteredRows] | None = None
+        self, term: ClusterTerm, rows: Chunks[ClusteredRows] | None = None
     ) -> Ints | None:
         codes = self._unit_codes(term)
         if codes is None:

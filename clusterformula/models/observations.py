@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints, is_uniform
+from clusterformula.chunks import Chunks
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Block, Design, Values, assemble, complete_rows, take_rows
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.cells import CellLayout, Orthogonalised
 
 Layout = Sequence[Block]
@@ -189,7 +189,7 @@ def width_of(layout: Layout, values: Values) -> int:
     return sum(prod(block.widths(values)) for block in layout)
 
 
-def laid_out(rows: Blocks[FactorRows], layout: Layout) -> Blocks[DesignRows]:
+def laid_out(rows: Chunks[FactorRows], layout: Layout) -> Chunks[DesignRows]:
     return rows.map(lambda block: block.laid_out(layout))
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from clusterformula.chunks import InMemory
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.adapters import ModelAdapter, adapter_for
-from clusterformula.models.blocks import InMemory
 from clusterformula.models.estimators.base import Solution
 from clusterformula.models.factorization import Factorization
 from clusterformula.models.observations import DesignRows
@@ -44,6 +44,13 @@ def missed_optimum(adapter: ModelAdapter, summary: Factorization | None = None) 
     return solution
 
 
+def has_stopped_short(adapter: ModelAdapter) -> bool:
+    try:
+        return adapter.is_known and missed_optimum(adapter) is not None
+    except ClusterFormulaError:
+        return True
+
+
 def _solved_rows(adapter: ModelAdapter) -> DesignRows:
     """Those that carry weight, with any intercept that the class absorbs."""
     columns = np.asarray(adapter.model.exog, dtype=float).T
@@ -71,6 +78,6 @@ def short_of_optimum_error(adapter: ModelAdapter) -> ClusterFormulaError:
         cause = "Either it stopped short, or its class changes the model, which is not supported."
     return ClusterFormulaError(
         f"This {adapter.name} fit does not solve its model's equations, so its tables would be "
-        f"wrong. {cause} Rescale any very large or small columns, and fit again with more "
-        "iterations or another method."
+        f"wrong. {cause} Centre and rescale any very large or small columns, and fit again "
+        "with more iterations or another method."
     )

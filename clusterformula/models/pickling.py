@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.base.data import PandasData
+from statsmodels.base.data import ModelData, PandasData
 from statsmodels.base.model import LikelihoodModelResults, Model, Results
 from statsmodels.base.wrapper import ResultsWrapper
 
@@ -30,6 +30,7 @@ from clusterformula.models.relabel import with_own_data
 from clusterformula.models.row_removal import RowRemover
 from clusterformula.storage import State, reduced, restores
 from clusterformula.storage.tagged import (
+    reduced_attributes,
     register_hierarchy,
     register_new_subclasses,
     with_attributes,
@@ -42,6 +43,7 @@ _CLUSTER_CALL = re.compile(r"\b[kh]cluster\(")
 
 def register() -> None:
     copyreg.pickle(PandasData, _reduce_data)
+    copyreg.pickle(ModelData, _reduce_array_data)
     for base in _OWNERS:
         register_hierarchy(base, _reduce_owner)
 
@@ -172,6 +174,14 @@ def _removed_rows(data: PandasData, coefficient_count: int = 0) -> RemovedRows:
 
 def _frame_of(data: PandasData) -> pd.DataFrame:
     return pd.DataFrame(as_frame(getattr(data, "frame", None)), copy=False)
+
+
+def _reduce_array_data(data: ModelData) -> Any:
+    """The inner model of fit_constrained has a design but no frame, and would fail to load."""
+    if spec_of(data) is None or hasattr(data, "frame"):
+        return data.__reduce_ex__(2)
+    attributes = {name: own for name, own in vars(data).items() if name != SPEC_ATTRIBUTE}
+    return reduced_attributes(ModelData, attributes)
 
 
 def _reduce_data(data: PandasData) -> Any:

@@ -6,16 +6,21 @@ import os
 import pickle
 import shutil
 import uuid
+import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from statsmodels.base.model import Model, Results
 from statsmodels.base.wrapper import ResultsWrapper
+from statsmodels.iolib.smpickle import load_pickle
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from clusterformula.clustering.partition import Partition
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.portable import RemovedRows
+from clusterformula.models.adapters import adapter_for
+from clusterformula.models.optimum import has_stopped_short
 from clusterformula.models.pickling import without_rows
 
 
@@ -38,7 +43,7 @@ def save(thing: Any, path: str | os.PathLike[str], remove_data: bool = False) ->
         finder = _FitFinder()
         finder.dump(thing)
         # deepcopy takes what it finds in its memo for copies that are already made.
-        thing = copy.deepcopy(thing, {id(fit): without_rows(fit) for fit in finder.fits})
+        thing = copy.deepcopy(thing, {id(fit): _emptied(fit) for fit in finder.fits})
     target = Path(path).resolve()
     unfinished = target.with_name(f".{uuid.uuid4().hex}.unfinished")
     try:
@@ -48,9 +53,25 @@ def save(thing: Any, path: str | os.PathLike[str], remove_data: bool = False) ->
             pickle.dump(thing, file, pickle.HIGHEST_PROTOCOL)
             file.flush()
             os.fsync(file.fileno())
+        # Some of statsmodels' objects can be written but not read.
+        load_pickle(unfinished)
         unfinished.replace(target)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def _emptied(fit: Any) -> Any:
+    """Without its rows a fit cannot be checked, so it is now, and remembers a failure."""
+    emptied = without_rows(fit)
+    if fit.model.exog is not None and has_stopped_short(adapter_for(fit)):
+        emptied.model.data.has_stopped_short = True
+        warnings.warn(
+            "This fit stopped short of its optimum, so its predictions are off, and the saved one "
+            "will give no tables. Fit it with more iterations or another method.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    return emptied
 
 
 class _FitFinder(pickle.Pickler):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from clusterformula.chunks import Chunks
 from clusterformula.inference.score_test import Units, score_tests
-from clusterformula.models.blocks import Blocks, added
 
 
-class CountedHalves(Blocks):
+class CountedHalves(Chunks):
     def __init__(self, scores):
         self.halves = np.split(scores, 2, axis=1)
         self.passes = 0
@@ -15,10 +15,10 @@ class CountedHalves(Blocks):
     def map(self, convert):
         raise NotImplementedError
 
-    def total(self, summarise):
+    def reduce(self, summarise, merge):
         self.passes += 1
         units = (Units(half.sum(axis=1), half, np.ones(half.shape[1])) for half in self.halves)
-        return added(*(summarise([own]) for own in units))
+        return merge([summarise([own]) for own in units])
 
 
 @pytest.mark.parametrize("unit", [1, 1e-100, 1e100])

@@ -12,8 +12,8 @@ from sklearn.model_selection import KFold
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
+from clusterformula.chunks import InMemory
 from clusterformula.models import observations
-from clusterformula.models.blocks import InMemory
 from clusterformula.models.designs import read_design
 from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
 from clusterformula.models.factorization import Factorization

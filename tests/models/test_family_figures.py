@@ -1,7 +1,5 @@
 """A GLM's figures, computed from sums over blocks, against those of statsmodels' own fit."""
 
-import functools
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -9,7 +7,7 @@ import statsmodels.formula.api as smf
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.models.blocks import Blocks, added
+from clusterformula.chunks import Chunks
 from clusterformula.models.estimators.base import Solved
 from clusterformula.models.estimators.family_figures import FamilyFigures
 from clusterformula.models.local_fit import LocalFit
@@ -39,15 +37,15 @@ ROW_ARGUMENTS = {
 }
 
 
-class Listed(Blocks):
+class Listed(Chunks):
     def __init__(self, blocks):
         self.blocks = blocks
 
     def map(self, convert):
         return Listed(list(map(convert, self.blocks)))
 
-    def total(self, summarise):
-        return functools.reduce(added, map(summarise, self.blocks))
+    def reduce(self, summarise, merge):
+        return merge(list(map(summarise, self.blocks)))
 
 
 @pytest.fixture

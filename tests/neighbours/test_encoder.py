@@ -160,10 +160,11 @@ def test_named_columns_are_matched_by_name(data):
     with pytest.raises(cf.ClusterFormulaError, match="'z'"):
         reused.fit(data[["x", "z"]])
     # scikit-learn checks only names that are text.
-    years = data[["x", "w"]].set_axis([2019, 2020], axis=1)
-    encoder = ClusterEncoder().fit(years)
-    assert_array_equal(encoder.transform(years[[2020, 2019]]), indicators(data.truth))
-    assert_array_equal(encoder.transform(years.to_numpy()), indicators(data.truth))
+    for labels in ([2019, 2020], [1, 0]):
+        numbered = data[["x", "w"]].set_axis(labels, axis=1)
+        encoder = ClusterEncoder().fit(numbered)
+        assert_array_equal(encoder.transform(numbered[labels[::-1]]), indicators(data.truth))
+        assert_array_equal(encoder.transform(numbered.to_numpy()), indicators(data.truth))
 
 
 def test_a_row_without_a_cluster_is_not_the_reference(data):

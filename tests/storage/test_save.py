@@ -23,7 +23,9 @@ FITS = {
         method="bfgs"
     ),
     "phreg": lambda right, d: smf.phreg(f"wt ~ {right}", d, **NAMES).fit(),
-    "mixedlm": lambda right, d: smf.mixedlm(f"y ~ {right}", d, groups="site", **NAMES).fit(),
+    "mixedlm": lambda right, d: smf.mixedlm(f"y ~ {right}", d, groups="site", **NAMES).fit(
+        method="powell"
+    ),
     "gee": lambda right, d: smf.gee(f"y ~ {right}", "site", d, **NAMES).fit(),
 }
 
@@ -100,3 +102,19 @@ def test_a_refusal_or_a_crash_loses_nothing(patients, tmp_path):
     assert cf.cluster_means(tree).n.sum() == 150
     cf.save(tree, path)
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("remove_data", [False, True])
+def test_a_constrained_fit_can_be_read_again(patients, new, tmp_path, remove_data, engine):
+    fit = smf.glm("y ~ kcluster(x) + z", patients).fit_constrained("z = 1")
+    cf.save(fit, tmp_path / "fit", remove_data)
+    assert has_rows((tmp_path / "fit").read_bytes(), patients) != remove_data
+    assert_allclose(sm.load(tmp_path / "fit").predict(new), fit.predict(new))
+
+
+def test_a_stalled_fit_gives_no_tables_once_its_rows_are_gone(patients, tmp_path):
+    fit = smf.logit("yes ~ kcluster(x)", patients).fit(method="bfgs", gtol=np.inf, disp=False)
+    with pytest.warns(UserWarning, match="stopped short"):
+        cf.save(fit, tmp_path / "fit", remove_data=True)
+    with pytest.raises(cf.ClusterFormulaError, match="stopped short"):
+        cf.summary(sm.load(tmp_path / "fit"))

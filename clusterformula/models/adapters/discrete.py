@@ -9,8 +9,8 @@ from statsmodels.discrete.discrete_model import Logit, Poisson, Probit
 from statsmodels.genmod import families
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks
 from clusterformula.models.adapters.glm import FamilyAdapter
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.covariance import CovarianceSettings
 from clusterformula.models.estimators.base import Estimator, Result, Solved, TrainingFit
 from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
@@ -22,7 +22,7 @@ class _ForShares(GeneralizedLinear):
     """Between 0 and 1, the likelihood that ``logit`` and ``probit`` report is not the binomial."""
 
     def training_fits(
-        self, rows: Blocks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
+        self, rows: Chunks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
     ) -> dict[str, TrainingFit]:
         return {
             name: replace(fit, log_likelihood=float(results[name].llf))

@@ -11,11 +11,11 @@ from statsmodels.genmod.generalized_estimating_equations import GEE, NominalGEE,
 from statsmodels.tools.sm_exceptions import ModelWarning
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import InMemory
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.adapters.base import ModelAdapter
 from clusterformula.models.adapters.glm import GLMAdapter
 from clusterformula.models.algebra import Span, r_factor
-from clusterformula.models.blocks import InMemory
 from clusterformula.models.covariance import CovarianceSettings, group_codes
 from clusterformula.models.estimators.base import (
     Estimator,
@@ -83,13 +83,18 @@ class GEEAdapter(GLMAdapter, model=GEE):
         by_row: dict[str, Any] = {
             name: grouping[name] for name in ("time", "dep_data") if name in grouping
         }
+        if all(np.array_equal(own.ravel(), range(len(own))) for own in self.model.time_li):
+            # Without time= they are positions, which depend on the rows that were dropped.
+            by_row["time"] = None
         if type(self.model.cov_struct) in (cov_struct.Independence, cov_struct.Exchangeable):
             by_row = {}
         return {**super().options(rows), **by_row}
 
     def shortfall(self, rows: DesignRows, solution: Solution | None) -> float:
         """There is no loss to go by. statsmodels judges its own fit by the score."""
-        if solution is None or not solution.has_converged:
+        # Rows without weight still count in statsmodels' correlations.
+        is_whole = len(rows.observations) == self.model.nobs
+        if solution is None or not (solution.has_converged and is_whole):
             return 0.0 if self.result.converged else np.inf
         linearised = self.mean_estimator.linearised(solution.coefficients, rows)
         distances = rows.linear(solution.coefficients - self.coefficients) * linearised.root_weights

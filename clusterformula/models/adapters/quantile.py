@@ -1,5 +1,6 @@
 """``quantreg``. A cluster's figure is the average of its rows' fitted quantiles."""
 
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,12 @@ from scipy import special, stats
 from statsmodels.genmod.families import links
 from statsmodels.regression import quantile_regression
 from statsmodels.regression.quantile_regression import QuantReg
+from statsmodels.tools.sm_exceptions import IterationLimitWarning
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.adapters.base import ModelAdapter
+from clusterformula.models.algebra import Span, r_factor
 from clusterformula.models.covariance import CovarianceSettings
 from clusterformula.models.estimators.base import Estimator, MeanEstimator, Result, Solution
 from clusterformula.models.estimators.quantile import Density, LinearisedQuantile, Quantile
@@ -74,7 +77,19 @@ class QuantRegAdapter(ModelAdapter, model=QuantReg):
         return bool(own <= (1 + _SLACK) * least)
 
     def fit(self, model: Any, start: Floats, settings: CovarianceSettings) -> Result:
-        return model.fit(q=self._q, max_iter=_MOST_STEPS, **self._error_options)
+        """On an orthogonal basis, since statsmodels' steps stall on a column such as a year."""
+        options = {"q": self._q, **self._error_options}
+        to_basis = Span.of(r_factor(model.exog.T)).shortest().coefficients * np.sqrt(model.nobs)
+        rotated = QuantReg(model.endog, model.exog @ to_basis).fit(max_iter=_MOST_STEPS, **options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", IterationLimitWarning)
+            result = model.fit(max_iter=1, **options)
+        vars(result._results).update(
+            {name: getattr(rotated, name) for name in ("iterations", "sparsity", "bandwidth")},
+            params=to_basis @ rotated.params,
+            normalized_cov_params=to_basis @ rotated.normalized_cov_params @ to_basis.T,
+        )
+        return result
 
     def options(self, rows: Ints) -> dict[str, Any]:
         return {"q": self._q, **{f"{name}={own!r}": 1 for name, own in self._error_options.items()}}

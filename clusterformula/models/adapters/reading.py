@@ -10,8 +10,8 @@ from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.base.elastic_net import RegularizedResults
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.chunks import InMemory
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.blocks import InMemory
 from clusterformula.models.covariance import Covariance, CovarianceSettings, group_codes
 from clusterformula.models.estimators.base import Estimator, MeanEstimator, Result, Whitener
 from clusterformula.models.estimators.least_squares import LeastSquares
@@ -59,7 +59,10 @@ class FitReader:
         return type(self.link).__name__
 
     def options(self, rows: Ints) -> dict[str, Any]:
-        """By name, as numbers, whatever else two fits must share. Any by row is for `rows`."""
+        """By name, as numbers, whatever else two fits must share. Any by row is for `rows`.
+
+        None stands for a default that can be told from a given value only on the same rows.
+        """
         keywords = self.settings.keywords
         return {name: own for name, own in keywords.items() if isinstance(own, Real)}
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks
 from clusterformula.models.algebra import Span
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.estimators.losses import Loss
 from clusterformula.models.factorization import Factorization
 from clusterformula.models.observations import (
@@ -107,11 +107,11 @@ class Estimator(ABC):
     """Whether Wald tests refer to F, and sandwich covariances need no refitting."""
 
     @abstractmethod
-    def solve(self, rows: Blocks[DesignRows], factorization: Factorization) -> Solution:
+    def solve(self, rows: Chunks[DesignRows], factorization: Factorization) -> Solution:
         """Fit the model to `rows`, of which `factorization` is a summary."""
 
     def solve_from(
-        self, rows: Blocks[DesignRows], factorization: Factorization, start: Floats
+        self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats
     ) -> Solution:
         """The same solution, perhaps sooner. `start` has the coefficients for similar rows."""
         return self.solve(rows, factorization)
@@ -147,7 +147,7 @@ class Estimator(ABC):
         return None
 
     def training_fits(
-        self, rows: Blocks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
+        self, rows: Chunks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
     ) -> dict[str, TrainingFit]:
         """Of several designs on the same rows. Reading one of `results` may fit it."""
         return {
@@ -161,7 +161,7 @@ class Estimator(ABC):
         }
 
     def training_fit(
-        self, solution: Solution, rows: Blocks[DesignRows], summary: Factorization, result: Result
+        self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization, result: Result
     ) -> TrainingFit:
         """By default, the mean loss alone."""
 

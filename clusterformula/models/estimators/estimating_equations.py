@@ -14,7 +14,7 @@ from statsmodels.genmod.cov_struct import Independence
 from statsmodels.genmod.generalized_estimating_equations import GEE
 
 from clusterformula.arrays import Floats
-from clusterformula.models.blocks import Blocks
+from clusterformula.chunks import Chunks
 from clusterformula.models.covariance import group_codes
 from clusterformula.models.estimators.base import (
     Estimator,
@@ -58,7 +58,7 @@ class EstimatingEquations(Estimator):
         self._groups = group_codes(model.groups)
         self._ddof = ddof
 
-    def solve(self, rows: Blocks[DesignRows], factorization: Factorization) -> Solution:
+    def solve(self, rows: Chunks[DesignRows], factorization: Factorization) -> Solution:
         independent = self._glm.solve(rows, factorization)
         if type(self._model.cov_struct) is Independence or not independent.has_converged:
             return independent
@@ -134,7 +134,7 @@ class EstimatingEquations(Estimator):
         return self._glm
 
     def training_fits(
-        self, rows: Blocks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
+        self, rows: Chunks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
     ) -> dict[str, TrainingFit]:
         """There is no likelihood, and the deviance is a loss that the fit does not minimise."""
         return {

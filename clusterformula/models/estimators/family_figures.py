@@ -14,8 +14,8 @@ import numpy as np
 from statsmodels.genmod import families
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Additive, Chunks
 from clusterformula.formula.design import Block
-from clusterformula.models.blocks import Additive, Blocks
 from clusterformula.models.estimators.base import MeanEstimator, Solved, TrainingFit
 from clusterformula.models.estimators.losses import LOG_LOSS
 from clusterformula.models.factorization import Factorization
@@ -99,7 +99,7 @@ class FamilyFigures:
     family: Any
     scale: ScaleOption = None
 
-    def figures(self, rows: Blocks[FactorRows], fits: Mapping[str, Solved]) -> dict[str, Figures]:
+    def figures(self, rows: Chunks[FactorRows], fits: Mapping[str, Solved]) -> dict[str, Figures]:
         mean = next(iter(fits.values())).summary.mean_response
         errors, at_mean = rows.total(partial(self._all_errors, fits, mean))
         null_deviance = at_mean.deviance
@@ -124,7 +124,7 @@ class FamilyFigures:
         }
 
     def by_name(
-        self, rows: Blocks[FactorRows], fits: Mapping[str, Solved]
+        self, rows: Chunks[FactorRows], fits: Mapping[str, Solved]
     ) -> dict[str, dict[str, float]]:
         """Each fit's figures, under the names of statsmodels' attributes."""
         figures = self.figures(rows, fits)
@@ -156,7 +156,7 @@ class FamilyFigures:
         }
 
     def training_fits(
-        self, rows: Blocks[FactorRows], fits: Mapping[str, Solved]
+        self, rows: Chunks[FactorRows], fits: Mapping[str, Solved]
     ) -> dict[str, TrainingFit]:
         figures = self.figures(rows, fits)
         return {name: self._training_fit(fits[name], own) for name, own in figures.items()}
@@ -220,7 +220,7 @@ class FamilyFigures:
                 offsets=int(np.count_nonzero(observations.offset)),
             )
 
-    def _null_deviance(self, rows: Blocks[FactorRows]) -> float:
+    def _null_deviance(self, rows: Chunks[FactorRows]) -> float:
         intercept = laid_out(rows, _INTERCEPT)
         summary = intercept.total(Factorization.of)
         null = Solved(_INTERCEPT, summary, self.estimator.solve(intercept, summary))

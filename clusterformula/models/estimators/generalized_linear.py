@@ -8,7 +8,7 @@ import numpy as np
 from statsmodels.genmod import families
 
 from clusterformula.arrays import Floats
-from clusterformula.models.blocks import Blocks
+from clusterformula.chunks import Chunks
 from clusterformula.models.estimators.base import (
     Linearised,
     MeanEstimator,
@@ -37,7 +37,7 @@ class GeneralizedLinear(MeanEstimator):
         self.counts_events = isinstance(family, families.Poisson | families.NegativeBinomial)
 
     def solve(
-        self, rows: Blocks[DesignRows], factorization: Factorization, start: Floats | None = None
+        self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
         return Scoring(self.family, self.mean_range).solve(rows, factorization, start)
 
@@ -81,6 +81,6 @@ class GeneralizedLinear(MeanEstimator):
             return np.square(residuals)
 
     def training_fits(
-        self, rows: Blocks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
+        self, rows: Chunks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
     ) -> dict[str, TrainingFit]:
         return FamilyFigures(self, self.family, self.scale).training_fits(rows, fits)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from clusterformula.arrays import Floats
-from clusterformula.models.blocks import Blocks
+from clusterformula.chunks import Chunks
 from clusterformula.models.estimators.base import (
     Linearised,
     MeanEstimator,
@@ -26,7 +26,7 @@ class LeastSquares(MeanEstimator):
     loss = SQUARED_ERROR
     is_least_squares = True
 
-    def solve(self, rows: Blocks[DesignRows], factorization: Factorization) -> Solution:
+    def solve(self, rows: Chunks[DesignRows], factorization: Factorization) -> Solution:
         span = factorization.span.shortest()
         return Solution(span.solve(factorization.response), span)
 
@@ -42,7 +42,7 @@ class LeastSquares(MeanEstimator):
         return Linearised(root_weights, errors * root_weights)
 
     def training_fits(
-        self, rows: Blocks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
+        self, rows: Chunks[FactorRows], fits: Mapping[str, Solved], results: Mapping[str, Result]
     ) -> dict[str, TrainingFit]:
         return {name: least_squares_fit(fit.summary) for name, fit in fits.items()}
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize
 
 from clusterformula.arrays import Floats
-from clusterformula.models.blocks import Blocks
+from clusterformula.chunks import Chunks
 from clusterformula.models.estimators.base import (
     Estimator,
     MeanEstimator,
@@ -45,7 +45,7 @@ class LinearMixed(Estimator):
     def __init__(self, effects: RandomEffects) -> None:
         self._effects = effects
 
-    def solve(self, rows: Blocks[DesignRows], factorization: Factorization) -> Solution:
+    def solve(self, rows: Chunks[DesignRows], factorization: Factorization) -> Solution:
         block = rows.gathered()
         observations = block.observations
         columns = block.columns
@@ -79,7 +79,7 @@ class LinearMixed(Estimator):
         return LeastSquares()
 
     def training_fit(
-        self, solution: Solution, rows: Blocks[DesignRows], summary: Factorization, result: Result
+        self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization, result: Result
     ) -> TrainingFit:
         own = rows.gathered()
         residuals = own.observations.response - self.predict(solution, own)

@@ -12,8 +12,8 @@ from scipy import special
 from statsmodels.genmod import families
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks
 from clusterformula.models.algebra import Span
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.estimators.base import (
     Estimator,
     Result,
@@ -174,7 +174,7 @@ class NegativeBinomial(Estimator):
         self.power = power
         self.fixed_alpha = fixed_alpha
 
-    def solve(self, rows: Blocks[DesignRows], factorization: Factorization) -> Solution:
+    def solve(self, rows: Chunks[DesignRows], factorization: Factorization) -> Solution:
         known_alpha = self.fixed_alpha or 0.0
         glm = count_glm(known_alpha).solve(rows, factorization)
         at_known_alpha = glm._replace(coefficients=np.append(glm.coefficients, known_alpha))
@@ -186,7 +186,7 @@ class NegativeBinomial(Estimator):
         return at_known_alpha if start is None else likelihood.solution(start, factorization.span)
 
     def solve_from(
-        self, rows: Blocks[DesignRows], factorization: Factorization, start: Floats
+        self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats
     ) -> Solution:
         """Only where alpha stays near its start. Near 0 the likelihood may have another peak."""
         alpha = start[-1]
@@ -198,7 +198,7 @@ class NegativeBinomial(Estimator):
                 return found
         return self.solve(rows, factorization)
 
-    def _likelihood(self, rows: Blocks[DesignRows], factorization: Factorization) -> _Likelihood:
+    def _likelihood(self, rows: Chunks[DesignRows], factorization: Factorization) -> _Likelihood:
         block = rows.gathered()
         on_basis = block.with_columns(factorization.span.coefficients.T @ block.columns)
         return _Likelihood(on_basis, self.power)
@@ -222,7 +222,7 @@ class NegativeBinomial(Estimator):
         return count_glm(solution.coefficients[-1] if self.power == 2 else 0.0)
 
     def training_fit(
-        self, solution: Solution, rows: Blocks[DesignRows], summary: Factorization, result: Result
+        self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization, result: Result
     ) -> TrainingFit:
         gathered = rows.gathered()
         observations = gathered.observations

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks, InMemory
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.algebra import Span
-from clusterformula.models.blocks import Blocks, InMemory
 from clusterformula.models.estimators.base import (
     Estimator,
     Result,
@@ -88,7 +88,7 @@ class OutcomeEstimator(Estimator):
         return self.mapped(coefficients, count, overlaps)
 
     def solve(
-        self, rows: Blocks[DesignRows], factorization: Factorization, start: Floats | None = None
+        self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
         block = rows.gathered()
         observations = block.observations
@@ -186,7 +186,7 @@ class OutcomeEstimator(Estimator):
         )
 
     def training_fit(
-        self, solution: Solution, rows: Blocks[DesignRows], summary: Factorization, result: Result
+        self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization, result: Result
     ) -> TrainingFit:
         count = len(outcomes_of(solution))
         block = rows.gathered()

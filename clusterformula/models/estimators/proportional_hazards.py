@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats
+from clusterformula.chunks import Chunks
 from clusterformula.models.algebra import Span
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.estimators.base import (
     Estimator,
     Result,
@@ -73,7 +73,7 @@ class ProportionalHazards(Estimator):
         self.ties = ties
 
     def solve(
-        self, rows: Blocks[DesignRows], factorization: Factorization, start: Floats | None = None
+        self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
         block = rows.gathered()
         observations = block.observations
@@ -151,7 +151,7 @@ class ProportionalHazards(Estimator):
         )
 
     def training_fit(
-        self, solution: Solution, rows: Blocks[DesignRows], summary: Factorization, result: Result
+        self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization, result: Result
     ) -> TrainingFit:
         gathered = rows.gathered()
         sets = RiskSets(gathered.observations)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import optimize
 
 from clusterformula.arrays import Bools, Floats
+from clusterformula.chunks import Chunks
 from clusterformula.models.algebra import Span, r_factor
-from clusterformula.models.blocks import Blocks
 from clusterformula.models.estimators.base import (
     Estimator,
     Linearised,
@@ -85,7 +85,7 @@ class Quantile(Estimator):
     def __init__(self, q: float) -> None:
         self.q = q
 
-    def solve(self, rows: Blocks[DesignRows], factorization: Factorization) -> Solution:
+    def solve(self, rows: Chunks[DesignRows], factorization: Factorization) -> Solution:
         span = factorization.span
         block = rows.gathered()
         observations = block.observations
@@ -105,7 +105,7 @@ class Quantile(Estimator):
         return
 
     def training_fit(
-        self, solution: Solution, rows: Blocks[DesignRows], summary: Factorization, result: Result
+        self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization, result: Result
     ) -> TrainingFit:
         """Its R-squared is Koenker and Machado's (1999): the share of a constant's loss saved."""
         gathered = rows.gathered()

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from clusterformula.arrays import Floats
-from clusterformula.models.blocks import Blocks, InMemory
+from clusterformula.chunks import Chunks, InMemory
 from clusterformula.models.estimators.base import Solution
 from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
 from clusterformula.models.factorization import Factorization
@@ -23,7 +23,7 @@ class SampledStart(GeneralizedLinear):
     """The sample takes one pass. It decides only how many more there are, not the solution."""
 
     def solve(
-        self, rows: Blocks[DesignRows], factorization: Factorization, start: Floats | None = None
+        self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
         if start is None:
             wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(factorization.columns.shape[1], 1))

@@ -16,7 +16,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
 from clusterformula.arrays import Floats, is_uniform
-from clusterformula.models.blocks import Additive, Blocks
+from clusterformula.chunks import Additive, Chunks
 from clusterformula.models.cell_matrix import CellMatrix
 from clusterformula.models.estimators.base import Solution
 from clusterformula.models.estimators.family_figures import is_rate_model
@@ -91,7 +91,7 @@ class Scoring:
     mean_range: tuple[float, float]
 
     def solve(
-        self, rows: Blocks[DesignRows], factorization: Factorization, start: Floats | None
+        self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None
     ) -> Solution:
         span = factorization.span
         on_basis = rows.map(partial(self._on_basis, span.coefficients))
@@ -122,7 +122,7 @@ class Scoring:
         return float(np.nan_to_num(pearson, posinf=0.0)) or factorization.weight
 
     def _full_steps(
-        self, rows: Blocks[_Rows], coefficients: Floats, size: float, is_given: bool
+        self, rows: Chunks[_Rows], coefficients: Floats, size: float, is_given: bool
     ) -> _Found | None:
         """None unless each step gains less than the one before.
 
@@ -148,7 +148,7 @@ class Scoring:
         return None
 
     def _halved_steps(
-        self, rows: Blocks[_Rows], proposed: Floats, accepted: Floats, size: float
+        self, rows: Chunks[_Rows], proposed: Floats, accepted: Floats, size: float
     ) -> _Found:
         deviance = np.inf
         for _ in range(_MOST_STEPS):
