@@ -178,7 +178,7 @@ def _frame_of(data: PandasData) -> pd.DataFrame:
 
 def _reduce_array_data(data: ModelData) -> Any:
     """The inner model of fit_constrained has a design but no frame, and would fail to load."""
-    if spec_of(data) is None or hasattr(data, "frame"):
+    if SPEC_ATTRIBUTE not in vars(data) or hasattr(data, "frame"):
         return data.__reduce_ex__(2)
     attributes = {name: own for name, own in vars(data).items() if name != SPEC_ATTRIBUTE}
     return reduced_attributes(ModelData, attributes)
