@@ -12,12 +12,10 @@ from clusterformula.models.saving import save
 from clusterformula.plots.dendrogram import plot_dendrogram
 from clusterformula.plots.fit import plot_fit
 from clusterformula.plots.forest import plot_contrasts, plot_effects
-from clusterformula.reporting.contrasts import cluster_contrasts
-from clusterformula.reporting.effects import cluster_effects
-from clusterformula.reporting.means import cluster_means
+from clusterformula.reporting.estimates import cluster_contrasts, cluster_effects, cluster_means
 from clusterformula.reporting.membership import assign, partition
 from clusterformula.reporting.names import coefficient_names, relabel, summary, table_notes
-from clusterformula.reporting.paper.table import paper_table
+from clusterformula.reporting.paper import paper_table
 from clusterformula.reporting.profile.describing import ClusterProfile, cluster_profile
 from clusterformula.reporting.stability import stability
 from clusterformula.storage import version1 as _version1

@@ -32,12 +32,11 @@ from clusterformula.comparison.source import Request
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import caller_names
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.models.estimators.base import Estimator, Result
-from clusterformula.models.estimators.losses import Loss
-from clusterformula.models.local_fit import LocalFit
+from clusterformula.models.base import Model
 from clusterformula.models.terms import TermChoice
 from clusterformula.progress import tracked
-from clusterformula.reporting.outcome import outcome_notes
+from clusterformula.reporting.responses import outcome_notes
+from clusterformula.solvers.estimator import Estimator, Loss, Result
 
 # K folds taken in pairs need (K - 1) / 2 fits each, so up to 11 they cost no more than these.
 _INNER_FOLDS = 5
@@ -81,11 +80,10 @@ def nested_losses(
     inner: list[list[FoldLosses]] = [[] for _ in plan.folds]
     jobs = [_plain_job(fold, outer)._replace(exact_up_to=_EXACT_OUTER_ROWS) for fold in plan.folds]
     jobs += _inner_jobs(plan, inner, np.random.default_rng(request.seed))
-    fits = None
     for job in tracked(jobs, "Choosing k", request.progress):
         train = job.train()
         relearned = relearner.relearn(candidates, train, job.exact_up_to)
-        fits = FoldFits.trained(estimator, relearned.layouts, relearned.part(train), fits)
+        fits = FoldFits.trained(estimator, relearned.layouts, relearned.part(train))
         for test, destinations in job.uses:
             losses = fits.score(relearned.part(test))
             for destination in destinations:
@@ -196,7 +194,7 @@ def select_k(
     return _select(MemorySource(GivenFits.of_one(fitted, {}, names), names), chosen, asked, request)
 
 
-def _fit_with_any_k(model: Any, data: Any, names: Mapping[str, Any], term: TermChoice) -> LocalFit:
+def _fit_with_any_k(model: Any, data: Any, names: Mapping[str, Any], term: TermChoice) -> Model:
     try:
         return local_fit(model, data, names)
     except TooFewRowsError:

@@ -17,8 +17,8 @@ from clusterformula.clustering.options import is_integer
 from clusterformula.comparison.source import Request, Scheme
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design, Values
-from clusterformula.models.groups import Groups, is_within
-from clusterformula.models.observations import Observations
+from clusterformula.models.covariance import Groups, is_within
+from clusterformula.solvers.rows import Observations
 
 DEFAULT_FOLDS = 10
 # Far below one observation's share of any real count.

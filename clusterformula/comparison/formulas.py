@@ -21,10 +21,13 @@ from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.formula.linear import linear_factors
 from clusterformula.formula.syntax import Call, as_factor, names_in, parse, rewrite_calls, tidy
 from clusterformula.formula.term import ClusterTerm, with_k
-from clusterformula.models.algebra import Span
-from clusterformula.models.factorization import Factorization
-from clusterformula.models.internals import current_engine_name
-from clusterformula.models.terms import clustered_response, require_whole_factor
+from clusterformula.models.terms import (
+    clustered_response,
+    current_engine_name,
+    require_whole_factor,
+)
+from clusterformula.solvers.algebra import Span
+from clusterformula.solvers.factorization import Factorization
 
 OWN_NAMES = ("linear", "cluster", "combined")
 

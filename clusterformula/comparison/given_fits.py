@@ -16,19 +16,15 @@ from clusterformula.formula.design import Terms
 from clusterformula.formula.engines import engine_named
 from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.formula.syntax import tidy
-from clusterformula.models.designs import read_any_design
-from clusterformula.models.internals import current_engine_name
-from clusterformula.models.local_fit import LocalFit
-from clusterformula.models.refitting import unsolved_ols
-
-
-class _Formula(LocalFit):
-    """Least squares that has just been read from its frame, and has no matrix to check that by."""
+from clusterformula.models.base import Model, read_model
+from clusterformula.models.fitted import read_any_design
+from clusterformula.models.frames import unsolved_ols
+from clusterformula.models.terms import current_engine_name
 
 
 @dataclass(frozen=True, kw_only=True)
 class GivenFits:
-    first: LocalFit
+    first: Model
     """Its class, response and weights serve every specification."""
     first_name: str
     frame: pd.DataFrame
@@ -42,7 +38,7 @@ class GivenFits:
 
     @classmethod
     def of_one(
-        cls, fitted: LocalFit, also: Mapping[str, str], caller_names: Mapping[str, Any]
+        cls, fitted: Model, also: Mapping[str, str], caller_names: Mapping[str, Any]
     ) -> "GivenFits":
         _check(fitted)
         terms, names = also_terms(
@@ -78,7 +74,7 @@ class GivenFits:
         for name, fitted in local.items():
             pair = f"{first_name!r} and {name!r}"
             _require_same_model(first, fitted, pair)
-            frame = _joined_frames(frame, fitted.rows.frame, pair, fitted.adapter.frame_caveat)
+            frame = _joined_frames(frame, fitted.rows.frame, pair, fitted.frame_caveat)
             _check(fitted)
             _require_same_rows(first, fitted, pair)
         terms: dict[str, Terms] = {}
@@ -110,7 +106,7 @@ class GivenFits:
         )
 
 
-def local_fit(model: Any, data: Any, names: Mapping[str, Any]) -> LocalFit:
+def local_fit(model: Any, data: Any, names: Mapping[str, Any]) -> Model:
     """From a fitted model, or from a formula for least squares and its data."""
     if isinstance(model, list | tuple):
         raise ClusterFormulaError(
@@ -118,14 +114,14 @@ def local_fit(model: Any, data: Any, names: Mapping[str, Any]) -> LocalFit:
         )
     if not isinstance(model, str):
         refuse_data(data)
-        return LocalFit(model)
+        return read_model(model)
     frame = as_frame(data)
     if not isinstance(frame, pd.DataFrame) or "~" not in model.strip()[1:]:
         raise ClusterFormulaError(
             'A formula needs a response and a data frame, as in ("y ~ C(kcluster(x))", data).'
         )
     engine = engine_named(current_engine_name())
-    return _Formula(unsolved_ols(engine, model, frame, {**PACKAGE_NAMES, **names}))
+    return read_model(unsolved_ols(engine, model, frame, {**PACKAGE_NAMES, **names}))
 
 
 def refuse_data(data: Any) -> None:
@@ -136,25 +132,26 @@ def refuse_data(data: Any) -> None:
         )
 
 
-def _read(name: str, fit: Any, caller_names: Mapping[str, Any]) -> LocalFit:
+def _read(name: str, fit: Any, caller_names: Mapping[str, Any]) -> Model:
     try:
-        return LocalFit(fit, read_any_design(fit, caller_names))
+        return read_model(fit, read_any_design(fit, caller_names))
     except ClusterFormulaError as error:
         raise ClusterFormulaError(f"{name!r} cannot be compared. {error}") from error
 
 
-def _partitions(fitted: LocalFit) -> dict[str, Partition]:
+def _partitions(fitted: Model) -> dict[str, Partition]:
     return {str(term.call): term.partition for term in fitted.design.clusters}
 
 
-def _check(fitted: LocalFit) -> None:
+def _check(fitted: Model) -> None:
     """Refuse a fit that cannot be refitted, or whose frame no longer holds its rows."""
-    fitted.required_estimator()
+    fitted.require_refittable()
     refuse_clustered_response(fitted.design, fitted.response, fitted.data_columns)
-    if isinstance(fitted, _Formula):
+    if hasattr(fitted.result, "is_unsolved"):
+        # It has just been read from its frame, and has no matrix to check that by.
         return
     _refuse_dropped_terms(fitted)
-    if fitted.adapter.is_subclass:
+    if fitted.is_subclass:
         fitted.at_optimum()
     fitted.rows.values(fitted.design.blocks)
     for term in fitted.design.clusters:
@@ -162,9 +159,9 @@ def _check(fitted: LocalFit) -> None:
         fitted.labels(term)
 
 
-def _refuse_dropped_terms(fitted: LocalFit) -> None:
+def _refuse_dropped_terms(fitted: Model) -> None:
     written = fitted.design.engine.parse(fitted.formula, fitted.rows.frame)[1]
-    if fitted.adapter.absorbs_intercept:
+    if fitted.absorbs_intercept:
         written = [term for term in written if term]
     if len(written) > len(fitted.design.terms):
         raise ClusterFormulaError(
@@ -173,12 +170,12 @@ def _refuse_dropped_terms(fitted: LocalFit) -> None:
         )
 
 
-def _require_same_model(first: LocalFit, other: LocalFit, pair: str) -> None:
-    def described(fitted: LocalFit) -> dict[str, str]:
+def _require_same_model(first: Model, other: Model, pair: str) -> None:
+    def described(fitted: Model) -> dict[str, str]:
         return {
             "responses": " + ".join(map(tidy, fitted.response)),
-            "classes": fitted.adapter.name,
-            "settings": fitted.adapter.description,
+            "classes": fitted.name,
+            "settings": fitted.description,
             "covariances": fitted.settings.kind,
             "formula engines": fitted.design.engine.NAME,
         }
@@ -211,7 +208,7 @@ def _joined_frames(
     return pd.concat([first, other[added]], axis=1) if len(added) else first
 
 
-def _require_same_rows(first: LocalFit, other: LocalFit, pair: str) -> None:
+def _require_same_rows(first: Model, other: Model, pair: str) -> None:
     """On the rows that both fitted, whatever the formulas do not say must agree."""
     _, mine, theirs = np.intersect1d(first.rows.kept, other.rows.kept, return_indices=True)
     own = _per_row(first, mine)
@@ -230,12 +227,13 @@ def _are_close(first: Any, second: Any) -> bool:
     return np.array_equal(first, second) or np.allclose(first, second, atol=0, equal_nan=True)
 
 
-def _per_row(fitted: LocalFit, rows: Ints) -> dict[str, Any]:
-    adapter = fitted.adapter
-    values = {"response": adapter.observations.response[rows], **adapter.options(rows)}
-    for keyword, own in adapter.row_arguments.items():
-        is_labels = keyword in adapter.label_keywords
+def _per_row(fitted: Model, rows: Ints) -> dict[str, Any]:
+    values = {"response": fitted.observations.response[rows], **fitted.options(rows)}
+    for keyword, own in fitted.row_arguments.items():
+        is_labels = keyword in fitted.label_keywords
         values[keyword] = pd.factorize(own[rows])[0] if is_labels else own[rows]
-    if adapter.groupings:
-        values["groups"] = np.ravel([pd.factorize(own[rows])[0] for own in adapter.groupings])
+    if fitted.declared_groupings:
+        values["groups"] = np.ravel(
+            [pd.factorize(own[rows])[0] for own in fitted.declared_groupings]
+        )
     return values

@@ -34,17 +34,15 @@ from clusterformula.formula.design import Design, Outline, Terms, Values, take_r
 from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.formula.new_rows import reapplied
 from clusterformula.formula.term import reusing
-from clusterformula.models.adapters import ModelAdapter, adapter_for
-from clusterformula.models.covariance import Covariance
-from clusterformula.models.estimators.base import Result
-from clusterformula.models.factorization import Factorization
-from clusterformula.models.groups import Groups, is_within, with_units
-from clusterformula.models.observations import FactorRows, factor_values
-from clusterformula.models.refitting import outline_on_rows, refit
+from clusterformula.models.base import Model, model_of
+from clusterformula.models.covariance import Covariance, Groups, is_within, unit_groups, with_units
+from clusterformula.models.frames import outline_on_rows
 from clusterformula.models.row_arguments import RowArgumentFinder
 from clusterformula.models.terms import WEIGHTLESS_CAUSE
-from clusterformula.models.units import unit_groups
 from clusterformula.progress import tracked
+from clusterformula.solvers.estimator import Result
+from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.rows import FactorRows, factor_values
 
 
 class DeferredResults(Mapping[str, Result]):
@@ -68,23 +66,22 @@ class DeferredResults(Mapping[str, Result]):
 
 
 def refitted(
-    adapter: ModelAdapter, specification: Specification, rows: FactorRows, spec: Any, **where: Any
+    fitted: Model, specification: Specification, rows: FactorRows, spec: Any, **where: Any
 ) -> Result:
     """`where` has the frame and the positions of `rows`, as `refit` takes them."""
     design = specification.design
     columns = rows.laid_out(design.blocks).columns
     exog = pd.DataFrame(columns.T, columns=design.column_names, copy=False)
-    if adapter.absorbs_intercept:
+    if fitted.absorbs_intercept:
         exog = exog.iloc[:, 1:]
         spec = design.engine.without_intercept(spec)
     factorization = specification.factorization
     is_collinear = factorization.span.rank < len(design.column_names)
-    return refit(
-        adapter,
+    return fitted.refit(
         formula=specification.formula,
         spec=spec,
         exog=exog,
-        start=adapter.start_from(specification.solution),
+        start=fitted.start_from(specification.solution),
         collinear=factorization if is_collinear else None,
         **where,
     )
@@ -95,12 +92,12 @@ class SampleReader:
 
     def __init__(
         self,
-        adapter: ModelAdapter,
+        fitted: Model,
         training_frame: pd.DataFrame,
         compared_rows: Ints,
         groups: Groups | None,
     ) -> None:
-        self._adapter = adapter
+        self._fitted = fitted
         self._training_frame = training_frame
         self._compared_rows = compared_rows
         self._groups = groups
@@ -121,11 +118,11 @@ class SampleReader:
             )
         response = _reapplied_design(response, learned_from, frame)
         _values(response, " + ".join(response.factors), frame)
-        keywords = [*self._adapter.row_arguments]
+        keywords = [*self._fitted.row_arguments]
         if self._groups is not None and "groups" not in keywords:
             keywords.append("groups")
         finder = RowArgumentFinder(self._training_frame, frame, request.test_columns, keywords)
-        observations = self._adapter.observe(response.matrix(frame), self._row_arguments(finder))
+        observations = self._fitted.observe(response.matrix(frame), self._row_arguments(finder))
         if self._groups is not None and self._groups.read is not None:
             observations = replace(observations, groups=self._groups.read(frame))
         elif self._groups is not None:
@@ -142,8 +139,8 @@ class SampleReader:
 
     def _row_arguments(self, finder: RowArgumentFinder) -> dict[str, Floats]:
         arguments: dict[str, Floats | None] = {}
-        for keyword, trained in self._adapter.row_arguments.items():
-            if keyword in self._adapter.label_keywords:
+        for keyword, trained in self._fitted.row_arguments.items():
+            if keyword in self._fitted.label_keywords:
                 arguments[keyword] = finder.labels(keyword, trained).astype(float)
             else:
                 arguments[keyword] = finder.numbers(keyword, trained)
@@ -193,11 +190,10 @@ class MemorySource(Source):
         fitted = given.first
         self._fitted = fitted
         self._own_name = given.first_name
-        self._adapter = fitted.adapter
         self._engine = fitted.design.engine
-        self.estimator = fitted.required_estimator()
-        self.model_name = self._adapter.name
-        self.settings = self._adapter.settings
+        self.estimator = fitted
+        self.model_name = self._fitted.name
+        self.settings = self._fitted.settings
         self.examples = given.frame
         self.formulas = given.formulas
         self.response = fitted.response
@@ -216,7 +212,7 @@ class MemorySource(Source):
 
     def _completed(self, terms: Terms) -> Terms:
         """An intercept that the class absorbs still codes the factors, and counts in nesting."""
-        if self._adapter.absorbs_intercept and () not in terms:
+        if self._fitted.absorbs_intercept and () not in terms:
             return [(), *terms]
         return terms
 
@@ -234,7 +230,7 @@ class MemorySource(Source):
         designs = {name: built.design for name, built in self._built.items()}
         values = take_rows(factor_values(designs.values(), self.examples), self.frame_rows)
         _require_known_levels(values)
-        observations = self._adapter.observations.take(self._model_rows)
+        observations = self._fitted.observations.take(self._model_rows)
         self._rows = FactorRows.complete(observations, values)
         units = {}
         for design in designs.values():
@@ -254,7 +250,7 @@ class MemorySource(Source):
 
     def _build(self, name: str, terms: Terms) -> _Built:
         """Also gives up the rows that the design cannot use."""
-        if self._is_given(name) and not self._adapter.absorbs_intercept:
+        if self._is_given(name) and not self._fitted.absorbs_intercept:
             return _Built(self._fitted.spec, self._fitted.design, len(self._model_rows))
         spec, kept = self._spec(terms, self._names)
         design = self._engine.read(spec)
@@ -280,28 +276,27 @@ class MemorySource(Source):
                 term.require_rows(levels[present], cause=WEIGHTLESS_CAUSE)
 
     def results(self, specifications: Mapping[str, Specification]) -> Mapping[str, Result]:
-        if not self._adapter.can_wait:
+        if not self._fitted.can_wait:
             return {
-                name: self._maker(self._adapter, name, own)()
-                for name, own in specifications.items()
+                name: self._maker(self._fitted, name, own)() for name, own in specifications.items()
             }
-        adapter = self._adapter.detached()
+        fitted = self._fitted.detached()
         return DeferredResults(
-            {name: self._maker(adapter, name, own) for name, own in specifications.items()}
+            {name: self._maker(fitted, name, own) for name, own in specifications.items()}
         )
 
     def _maker(
-        self, adapter: ModelAdapter, name: str, specification: Specification
+        self, fitted: Model, name: str, specification: Specification
     ) -> Callable[[], Result]:
         """What it returns reads nothing that a later `prepare` changes."""
         factorization = specification.factorization
-        adapter.require_accuracy(factorization, specification.formula)
+        fitted.require_accuracy(factorization, specification.formula)
         # The user's own fit may have stopped short of the optimum.
-        if self._is_given(name) and adapter.is_at(specification.solution, factorization):
-            return lambda: adapter.result
+        if self._is_given(name) and fitted.is_at(specification.solution, factorization):
+            return lambda: fitted.result
         return partial(
             refitted,
-            adapter,
+            fitted,
             specification,
             self._rows,
             spec=self._built[name].spec,
@@ -311,12 +306,12 @@ class MemorySource(Source):
         )
 
     def covariance(self, result: Result, cov_type: str) -> tuple[Floats, Covariance]:
-        adapter = adapter_for(result).with_covariance(cov_type)
-        own = adapter.covariance
-        if not adapter.absorbs_intercept:
-            return adapter.coefficients, own
+        fitted = model_of(result).with_covariance(cov_type)
+        own = fitted.own_covariance
+        if not fitted.absorbs_intercept:
+            return fitted.coefficients, own
         matrix = np.pad(own.matrix, (1, 0))
-        return np.pad(adapter.coefficients, (1, 0)), own._replace(matrix=matrix)
+        return np.pad(fitted.coefficients, (1, 0)), own._replace(matrix=matrix)
 
     @property
     def has_units(self) -> bool:
@@ -335,17 +330,17 @@ class MemorySource(Source):
     def _declared_groups(self, request: Request) -> Groups | None:
         if request.groups is not None:
             return Groups.given(request.groups, self.examples, self.frame_rows)
-        groupings = self._adapter.groupings
+        groupings = self._fitted.declared_groupings
         if not groupings:
             return None
         codes = groupings[0][self._model_rows]
-        return Groups.of_fit(codes, not self.settings.groupings, self._adapter.group_column)
+        return Groups.of_fit(codes, not self.settings.groupings, self._fitted.group_column)
 
     def groupings(self, request: Request) -> list[Ints]:
         return with_units(self._declared_groupings(request), [own.codes for own in self._units])
 
     def _declared_groupings(self, request: Request) -> list[Ints]:
-        own = [groups[self._model_rows] for groups in self._adapter.groupings]
+        own = [groups[self._model_rows] for groups in self._fitted.declared_groupings]
         if request.groups is None:
             return own
         given = Groups.given(request.groups, self.examples, self.frame_rows).codes
@@ -366,7 +361,7 @@ class MemorySource(Source):
         """A frame with the default index has lost no row before its last."""
         is_listed = isinstance(cv, Iterable) and not hasattr(cv, "split")
         is_whole = self.examples.index.equals(pd.RangeIndex(len(self.examples)))
-        caveat = self._adapter.frame_caveat
+        caveat = self._fitted.frame_caveat
         if is_listed and caveat and not is_whole:
             raise ClusterFormulaError(f"The positions in cv= could mean the wrong rows. {caveat}")
 
@@ -399,7 +394,7 @@ class MemorySource(Source):
         names = {**self._names, **self._caller_names}
         left_side = self._spec([(code,) for code in self.response], names).spec
         reader = SampleReader(
-            self._adapter,
+            self._fitted,
             training_frame=self.examples.iloc[self._fitted.rows.kept],
             compared_rows=self._model_rows,
             groups=self.groups(request),

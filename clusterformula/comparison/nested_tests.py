@@ -14,18 +14,27 @@ import pandas as pd
 from clusterformula.arrays import Floats, Ints
 from clusterformula.chunks import Chunks, InMemory
 from clusterformula.comparison.source import Request, Source, Specification, Training
-from clusterformula.inference.classical_tests import likelihood_ratio_test, wald_test
-from clusterformula.inference.dependent_tests import BOOTSTRAP_NAME, grouped_tests, serial_test
-from clusterformula.inference.efficient_scores import efficient_units
-from clusterformula.inference.outcome import Outcome
 from clusterformula.inference.sandwich import Sandwich, sandwiches
-from clusterformula.inference.score_rows import NestedPair, score_rows
-from clusterformula.inference.score_test import independent_tests, score_tests
+from clusterformula.inference.score_tests import (
+    NestedPair,
+    TestResult,
+    efficient_units,
+    independent_tests,
+    score_rows,
+    score_tests,
+)
 from clusterformula.inference.serial import in_long_stretches
+from clusterformula.inference.tests import (
+    BOOTSTRAP_NAME,
+    grouped_tests,
+    likelihood_ratio_test,
+    serial_test,
+    wald_test,
+)
 from clusterformula.models.covariance import CLUSTERED_TYPES, HC_TYPES, checked_cov_type
-from clusterformula.models.estimators.base import Estimator, RowScores, Solved
-from clusterformula.models.estimators.least_squares import LeastSquares
-from clusterformula.models.observations import FactorRows
+from clusterformula.solvers.estimator import Estimator, RowScores, Solved
+from clusterformula.solvers.least_squares import LeastSquares
+from clusterformula.solvers.rows import FactorRows
 
 _Pair = tuple[str, str]
 
@@ -88,7 +97,7 @@ class CovarianceTests:
         self._source = source
         self._cov_type = cov_type
 
-    def outcomes(self, training: Training, pairs: list[_Pair]) -> list[Outcome]:
+    def outcomes(self, training: Training, pairs: list[_Pair]) -> list[TestResult]:
         if not self._source.estimator.is_least_squares:
             return [self._likelihood_test(training, pair) for pair in pairs]
         robust = {}
@@ -101,16 +110,16 @@ class CovarianceTests:
             robust = sandwiches(LeastSquares(), training.rows, fits, self._cov_type)
         return [self._f_test(training, pair, robust.get(pair[1])) for pair in pairs]
 
-    def _f_test(self, training: Training, pair: _Pair, sandwich: Sandwich | None) -> Outcome:
+    def _f_test(self, training: Training, pair: _Pair, sandwich: Sandwich | None) -> TestResult:
         name = "F" if self._cov_type == "nonrobust" else f"{self._cov_type} Wald F"
         restricted, full = (training.specifications[own] for own in pair)
         fit = training.fits[pair[1]]
         if fit.is_perfect:
-            return Outcome(
+            return TestResult(
                 name, note="the full model fits perfectly, which leaves no error to test against"
             )
         if sandwich and sandwich.has_exact_rows:
-            return Outcome(
+            return TestResult(
                 name,
                 note="a single row decides a coefficient, as in a one-row cluster, so its leverage "
                 f"is 1 and {self._cov_type} cannot estimate its variance; leave cov_type= out",
@@ -128,14 +137,14 @@ class CovarianceTests:
             df_resid = own.df
         return wald_test(name, tested @ full.solution.coefficients, covariance, df_resid)
 
-    def _likelihood_test(self, training: Training, pair: _Pair) -> Outcome:
+    def _likelihood_test(self, training: Training, pair: _Pair) -> TestResult:
         restricted, full = (training.fits[own] for own in pair)
         is_ratio = self._cov_type == "nonrobust" and not np.isnan(full.deviance)
         # For these models statsmodels computes HC0, whichever HC is asked for.
         kind = "HC0" if self._cov_type in HC_TYPES else self._cov_type
         name = "likelihood ratio" if is_ratio else f"{kind} Wald chi-squared"
         if restricted.has_failed or full.has_failed:
-            return Outcome(name, note="one of the two fits failed")
+            return TestResult(name, note="one of the two fits failed")
         if is_ratio:
             return likelihood_ratio_test(restricted, full)
         tested = constraints(*(training.specifications[own] for own in pair))
@@ -188,7 +197,9 @@ class NestedTests:
             rows.append({"restricted": restricted, "full": full, "df": added, **outcome})
         return pd.DataFrame(rows, columns=_COLUMNS), notes
 
-    def _score_tests(self, training: Training, pairs: list[_Pair]) -> dict[_Pair, Outcome] | None:
+    def _score_tests(
+        self, training: Training, pairs: list[_Pair]
+    ) -> dict[_Pair, TestResult] | None:
         """They need only the restricted fit. None for a model class without scores."""
         grouped = self._source.grouped_rows(self._request, training.rows)
         name = BOOTSTRAP_NAME if grouped else _SCORE_NAME
@@ -196,10 +207,10 @@ class NestedTests:
         for pair in pairs:
             restricted = training.fits[pair[0]]
             if restricted.has_failed:
-                outcomes[pair] = Outcome(name, note=f"the {pair[0]} fit failed")
+                outcomes[pair] = TestResult(name, note=f"the {pair[0]} fit failed")
             elif restricted.is_perfect:
                 note = f"{pair[0]} fits perfectly, which leaves no error to test"
-                outcomes[pair] = Outcome(name, note=note)
+                outcomes[pair] = TestResult(name, note=note)
         testable = [pair for pair in pairs if pair not in outcomes]
         if not testable:
             return outcomes
@@ -221,7 +232,7 @@ class NestedTests:
 
     def _mean_tests(
         self, pairs: list[NestedPair], rows: Chunks[FactorRows], grouped: list[Chunks[FactorRows]]
-    ) -> list[Outcome]:
+    ) -> list[TestResult]:
         if grouped:
             dfs = [pair.to_added.shape[1] for pair in pairs]
             seed = self._request.seed
@@ -233,7 +244,7 @@ class NestedTests:
 
     def _general_test(
         self, training: Training, pair: _Pair, groupings: list[Ints]
-    ) -> Outcome | None:
+    ) -> TestResult | None:
         restricted, full = (training.specifications[name] for name in pair)
         rows = training.rows.gathered()
         added = added_columns(restricted, full).T @ rows.laid_out(full.design.blocks).columns
@@ -255,7 +266,7 @@ class NestedTests:
         return _most_cautious(outcomes)
 
 
-def _rank_score_test(scores: RowScores, variance: Floats, groupings: list[Ints]) -> Outcome:
+def _rank_score_test(scores: RowScores, variance: Floats, groupings: list[Ints]) -> TestResult:
     """Groups may only weaken it: in a tail, their scores often show too little of the variance."""
     independent = wald_test("rank score", scores.scores.sum(axis=1), variance, None)
     if not groupings:
@@ -265,6 +276,6 @@ def _rank_score_test(scores: RowScores, variance: Floats, groupings: list[Ints])
     return _most_cautious([independent._replace(test=name), *score_tests(name, InMemory.of(units))])
 
 
-def _most_cautious(outcomes: list[Outcome]) -> Outcome:
+def _most_cautious(outcomes: list[TestResult]) -> TestResult:
     """Grouped in two ways, the rows must pass both."""
     return max(outcomes, key=lambda outcome: (bool(outcome.note), outcome.p_value))

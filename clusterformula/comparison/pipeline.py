@@ -32,9 +32,9 @@ from clusterformula.comparison.source import (
 )
 from clusterformula.errors import own_errors
 from clusterformula.inference.serial import NeighbourSums
-from clusterformula.models.estimators.losses import Loss
-from clusterformula.models.observations import DesignRows, FactorRows, laid_out
-from clusterformula.reporting.outcome import outcome_notes
+from clusterformula.reporting.responses import outcome_notes
+from clusterformula.solvers.estimator import Loss
+from clusterformula.solvers.rows import DesignRows, FactorRows, laid_out
 
 _LEADING_COLUMNS = ("formula", "n", "df_model", "sse", "rmse", "r2", "aic", "bic")
 
@@ -280,9 +280,8 @@ def _cross_validated(
     designs = {name: own.design for name, own in specifications.items()}
     plan = source.splits(designs, request)
     totals = []
-    fits = _whole_fits(source, specifications)
     for split in plan.splits:
-        fits = FoldFits.trained(source.estimator, split.layouts, split.train, fits)
+        fits = FoldFits.trained(source.estimator, split.layouts, split.train)
         totals.append(fits.score(split.test))
     scores = Scores.of(totals, plan.scheme, source.estimator.loss)
     notes = plan.notes + scores.separation_notes("held-out rows")

@@ -26,8 +26,8 @@ from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Block, Design, TermInputs
 from clusterformula.formula.new_rows import Evaluator, frozen, rows_with_outside
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.models.observations import FactorRows, Layout
 from clusterformula.models.terms import require_whole_factor
+from clusterformula.solvers.rows import FactorRows, Layout
 
 # These are for speed alone. Equal rows are collapsed unless, of so many rows, more than this share
 # are distinct.

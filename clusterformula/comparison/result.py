@@ -14,9 +14,9 @@ import pandas as pd
 
 from clusterformula import markup
 from clusterformula.markup import Heading
-from clusterformula.models.estimators.losses import Loss
 from clusterformula.models.pickling import keeping_design
 from clusterformula.plots.errors import plot_comparison, plot_selection
+from clusterformula.solvers.estimator import Loss
 from clusterformula.storage.tagged import State, Storable
 
 _Self = TypeVar("_Self", bound="LossReport")

@@ -18,11 +18,10 @@ from clusterformula.arrays import Bools, Floats, Ints
 from clusterformula.chunks import Additive, Chunks
 from clusterformula.comparison.source import Scheme
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.estimators.base import Estimator, Solution
-from clusterformula.models.estimators.losses import Loss
-from clusterformula.models.factorization import Factorization
-from clusterformula.models.group_sums import ByGroup
-from clusterformula.models.observations import DesignRows, FactorRows, Layout, laid_out
+from clusterformula.solvers.estimator import Estimator, Loss, Solution
+from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.group_sums import ByGroup
+from clusterformula.solvers.rows import FactorRows, Layout, laid_out
 
 _LEVEL = 0.95
 # Fewer folds leave one degree of freedom, which says nothing about their spread.
@@ -114,16 +113,12 @@ class FoldFits:
         estimator: Estimator,
         layouts: Sequence[Layout | None],
         rows: Chunks[FactorRows],
-        previous: "FoldFits | None" = None,
     ) -> "FoldFits":
-        """The `previous` fold's fits only shorten the way to the optimum."""
         feasible = {index: layout for index, layout in enumerate(layouts) if layout is not None}
         fits: list[tuple[Layout, Solution] | None] = [None] * len(layouts)
         count, summaries = rows.total(partial(_factorizations, feasible))
         for index, layout in feasible.items():
-            earlier = previous.fits[index] if previous else None
-            near = earlier[1] if earlier else None
-            fits[index] = layout, _solved(estimator, laid_out(rows, layout), summaries[index], near)
+            fits[index] = layout, estimator.solve(laid_out(rows, layout), summaries[index])
         return cls(estimator, fits, count)
 
     def score(self, rows: Chunks[FactorRows]) -> FoldLosses:
@@ -203,17 +198,6 @@ class FoldFits:
             measures = self.estimator.further_measures(rows.observations, predicted)
             further[index] = np.reshape(measures, (-1, 2))
         return _RowLosses(losses, squared_errors, further, is_ruled_out)
-
-
-def _solved(
-    estimator: Estimator, rows: Chunks[DesignRows], summary: Factorization, near: Solution | None
-) -> Solution:
-    if near and near.has_converged and near.span.width == summary.span.width:
-        solution = estimator.solve_from(rows, summary, near.coefficients)
-        # A start must not decide whether a fit fails, or where a separated one stops.
-        if solution.has_converged and not solution.least_probability:
-            return solution
-    return estimator.solve(rows, summary)
 
 
 def _factorizations(

@@ -24,8 +24,8 @@ from clusterformula.columns import Columns, read_table
 from clusterformula.columns.table import is_dask
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.keywords import TERMS
+from clusterformula.models.base import read_model
 from clusterformula.models.fitted import Fitted
-from clusterformula.models.local_fit import LocalFit
 from clusterformula.models.terms import TermChoice
 from clusterformula.plots.errors import plot_scree
 from clusterformula.storage.tagged import State, Storable
@@ -120,7 +120,7 @@ def scree(
                 f"With a fit, {next(iter(keywords))}= comes from its cluster term. Write it "
                 "there, or pass a table of the columns."
             )
-        fitted = LocalFit(data_or_fit)
+        fitted = read_model(data_or_fit)
         chosen = fitted.term(term)
         method = chosen.method
         columns, row_values = fitted.rows.term_inputs(chosen)

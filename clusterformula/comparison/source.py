@@ -18,9 +18,9 @@ from clusterformula.chunks import Chunks
 from clusterformula.formula.design import Design, Terms
 from clusterformula.markup import number
 from clusterformula.models.covariance import Covariance, CovarianceSettings
-from clusterformula.models.estimators.base import Estimator, Result, Solution, Solved, TrainingFit
-from clusterformula.models.factorization import Factorization
-from clusterformula.models.observations import FactorRows, Layout
+from clusterformula.solvers.estimator import Estimator, Result, Solution, Solved, TrainingFit
+from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.rows import FactorRows, Layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +160,7 @@ class Training:
     ) -> "Training":
         results = source.results(specifications)
         solved = {name: own.solved for name, own in specifications.items()}
-        fits = source.estimator.training_fits(rows, solved, results)
+        fits = source.estimator.training_fits(rows, solved)
         for name, fit in fits.items():
             if fit.has_failed or fit.is_perfect:
                 # statsmodels may refuse such a fit, which must not wait until it is read.

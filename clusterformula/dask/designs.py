@@ -15,24 +15,30 @@ from clusterformula.arrays import Floats, Ints, totals_by
 from clusterformula.chunks import Additive
 from clusterformula.comparison.formulas import right_side
 from clusterformula.dask.groups import GroupColumn
-from clusterformula.dask.model import Model
+from clusterformula.dask.model import Setup
 from clusterformula.dask.passes import Table
 from clusterformula.dask.survey import Survey
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Block, Design, Terms, Values, assemble
 from clusterformula.formula.portable import PortableDesign
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows, cluster_labels
-from clusterformula.models.factorization import Factorization
-from clusterformula.models.group_sums import GroupRange
-from clusterformula.models.observations import (
+from clusterformula.models.averages import (
+    AverageSums,
+    Averaging,
+    ClusteredRows,
+    LinkedMean,
+    cluster_labels,
+)
+from clusterformula.models.terms import WEIGHTLESS_CAUSE
+from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.group_sums import GroupRange
+from clusterformula.solvers.rows import (
     DesignRows,
     FactorRows,
     Layout,
     Observations,
     factor_values,
 )
-from clusterformula.models.terms import WEIGHTLESS_CAUSE
 
 SumsByTerm = dict[tuple[str, bool], AverageSums]
 """By a cluster factor, and whether its averages are adjusted."""
@@ -103,7 +109,7 @@ class Totals(NamedTuple):
 class BlockDesigns:
     """One response and several designs, on the rows that all of them can use."""
 
-    model: Model
+    model: Setup
     response: PortableDesign
     portable: dict[str, PortableDesign]
     outcome: str | None
@@ -112,7 +118,7 @@ class BlockDesigns:
 
     @classmethod
     def of(
-        cls, model: Model, survey: Survey, response: list[str], terms: Mapping[str, Terms]
+        cls, model: Setup, survey: Survey, response: list[str], terms: Mapping[str, Terms]
     ) -> "BlockDesigns":
         left_side = survey.design(right_side([(code,) for code in response]))
         outcome = model.outcome(left_side.design.column_names)
@@ -200,7 +206,7 @@ class BlockDesigns:
             design = self.designs[name]
             for term in design.clusters:
                 if term.is_whole_factor:
-                    own = Averaging.of(design, term, False, self.model.link, at)
+                    own = Averaging.of(design, term, False, LinkedMean(self.model.link, at))
                     clustered = ClusteredRows.of(design.blocks, own, rows)
                     adjusted = replace(own, is_adjusted=True)
                     if self.model.family is None and not adjusted.needs_values:

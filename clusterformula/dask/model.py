@@ -13,19 +13,17 @@ from clusterformula.arrays import Bools, Floats
 from clusterformula.dask.groups import GroupColumn
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Values
-from clusterformula.models.estimators.base import MeanEstimator
-from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
-from clusterformula.models.estimators.least_squares import LeastSquares
-from clusterformula.models.estimators.sampled_start import SampledStart
-from clusterformula.models.observations import FactorRows
-from clusterformula.models.responses import first_level, is_weight, observed, with_trials
 from clusterformula.models.row_arguments import by_keyword
+from clusterformula.solvers.estimator import MeanEstimator
+from clusterformula.solvers.glm import GeneralizedLinear, SampledStart
+from clusterformula.solvers.least_squares import LeastSquares
+from clusterformula.solvers.rows import FactorRows, first_level, is_weight, observed, with_trials
 
 _GROUPLESS = "groupless"
 
 
 @dataclass(frozen=True)
-class Model:
+class Setup:
     family: Any = None
     """None for least squares."""
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -33,7 +31,7 @@ class Model:
     groups: str | None = None
 
     @classmethod
-    def of(cls, family: Any = None, groups: str | None = None, **named: str | None) -> "Model":
+    def of(cls, family: Any = None, groups: str | None = None, **named: str | None) -> "Setup":
         columns = {keyword: name for keyword, name in named.items() if name is not None}
         model = cls(family, columns, groups)
         if "exposure" in columns:
@@ -67,7 +65,7 @@ class Model:
         for keyword, name in self.named.items():
             require_column(keyword, name, frame)
 
-    def for_test_rows(self, columns: Any, renamed: Any) -> tuple["Model", list[str]]:
+    def for_test_rows(self, columns: Any, renamed: Any) -> tuple["Setup", list[str]]:
         """As it reads a frame with other `columns`, and notes. `renamed` is test_columns=."""
         named = {**self.named, **by_keyword({} if renamed is None else renamed, list(self.named))}
         notes = []
@@ -86,7 +84,7 @@ class Model:
                     f"column, as in test_columns={{{keyword!r}: {self.named[keyword]!r}}}."
                 )
         groups = named.pop("groups", None)
-        return Model(self.family, named, groups), notes
+        return Setup(self.family, named, groups), notes
 
     def estimator(self, is_binary: bool) -> MeanEstimator:
         """`is_binary` says whether each response is 0 or 1."""

@@ -19,7 +19,7 @@ from clusterformula.clustering.partition import Partition
 from clusterformula.columns import read_table
 from clusterformula.dask.designs import BlockDesigns, Totals
 from clusterformula.dask.groups import FrameGroups
-from clusterformula.dask.model import Model
+from clusterformula.dask.model import Setup
 from clusterformula.dask.passes import Table
 from clusterformula.dask.results import DaskResults, FittedBlocks, Origin
 from clusterformula.dask.survey import Expressions, Survey, parsed
@@ -28,16 +28,15 @@ from clusterformula.formula.callers import caller_names
 from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.inference.sandwich import covariances
 from clusterformula.models.covariance import HC_TYPES, spelled
-from clusterformula.models.estimators.base import MeanEstimator, Solved
-from clusterformula.models.estimators.family_figures import FamilyFigures, is_separated
-from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
-from clusterformula.models.estimators.least_squares import least_squares_figures
-from clusterformula.models.estimators.losses import LOG_LOSS
-from clusterformula.models.observations import FactorRows, laid_out
 from clusterformula.progress import counted_passes
+from clusterformula.solvers.estimator import LOG_LOSS, MeanEstimator, Solved
+from clusterformula.solvers.family_figures import FamilyFigures, is_separated
+from clusterformula.solvers.glm import GeneralizedLinear
+from clusterformula.solvers.least_squares import least_squares_figures
+from clusterformula.solvers.rows import FactorRows, laid_out
 
 
-def table_for(model: Model, frame: Any, expressions: Expressions, *further: str) -> Table:
+def table_for(model: Setup, frame: Any, expressions: Expressions, *further: str) -> Table:
     """With the columns that the formulas and the model use, and any `further` ones."""
     named = [name for name in model.named.values() if isinstance(name, str)]
     table = Table.of(frame, {*expressions.mentioned, *named, *further})
@@ -152,7 +151,7 @@ def ols(
     """
     names = caller_names()
     with counted_passes(progress):
-        return _fit(formula, frame, Model.of(groups=groups, weights=weights), cov_type, names)
+        return _fit(formula, frame, Setup.of(groups=groups, weights=weights), cov_type, names)
 
 
 def glm(
@@ -197,7 +196,7 @@ def glm(
         raise ClusterFormulaError(
             f"family must be an instance, such as sm.families.Poisson(), not {family!r}."
         )
-    model = Model.of(
+    model = Setup.of(
         # Its copy of the family has forgotten the rows of any model that used it.
         family=GeneralizedLinear(family, is_binary=False).family,
         groups=groups,
@@ -211,7 +210,7 @@ def glm(
 
 
 def _fit(
-    formula: str, frame: Any, model: Model, cov_type: str | None, names: Mapping[str, Any]
+    formula: str, frame: Any, model: Setup, cov_type: str | None, names: Mapping[str, Any]
 ) -> DaskResults:
     kind = _checked_cov_type(cov_type, model)
     response, terms = parsed(formula)
@@ -239,7 +238,7 @@ def _fit(
     return fit
 
 
-def _checked_cov_type(cov_type: str | None, model: Model) -> str:
+def _checked_cov_type(cov_type: str | None, model: Setup) -> str:
     if cov_type is None:
         return "nonrobust" if model.groups is None else "cluster"
     kind = spelled(cov_type)

@@ -20,7 +20,7 @@ from clusterformula.chunks import Chunks
 from clusterformula.columns import as_frame
 from clusterformula.columns.table import is_dask
 from clusterformula.dask.designs import SumsByTerm
-from clusterformula.dask.model import Model, numbers, require_column
+from clusterformula.dask.model import Setup, numbers, require_column
 from clusterformula.dask.survey import parsed
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
@@ -28,16 +28,15 @@ from clusterformula.formula.portable import PortableDesign
 from clusterformula.formula.syntax import mentions
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.inference.sandwich import covariances
-from clusterformula.models.algebra import Span
 from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows
 from clusterformula.models.covariance import Covariance, CovarianceSettings
-from clusterformula.models.estimators.base import MeanEstimator, Solution, Solved
-from clusterformula.models.factorization import Factorization
 from clusterformula.models.fitted import OwnResults
-from clusterformula.models.group_sums import GroupRange
-from clusterformula.models.observations import FactorRows
-from clusterformula.models.responses import has_exposure, observed
 from clusterformula.models.terms import require_whole_factor
+from clusterformula.solvers.algebra import Span
+from clusterformula.solvers.estimator import MeanEstimator, Solution, Solved
+from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.group_sums import GroupRange
+from clusterformula.solvers.rows import FactorRows, has_exposure, observed
 from clusterformula.storage import State, Storable
 
 _SIZES = {
@@ -116,7 +115,7 @@ def _predict(
 
 
 def coefficient_summary(
-    result: Any, model: Model, figures: Mapping[str, float], response: str, alpha: float
+    result: Any, model: Setup, figures: Mapping[str, float], response: str, alpha: float
 ) -> Summary:
     def filled(patterns: Mapping[str, str]) -> dict[str, str]:
         return {label: pattern.format(**figures) for label, pattern in patterns.items()}
@@ -181,7 +180,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         data_columns: list[object],
         names: list[str] | None = None,
         dropped_row_count: int | None = None,
-        model: Model | None = None,
+        model: Setup | None = None,
         outcome: str | None = None,
         in_one_group: dict[str, list[int]] | None = None,
     ) -> None:
@@ -191,7 +190,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         self.dropped_row_count = dropped_row_count
         self.origin: Origin | None = None
         self.live: FittedBlocks | None = None
-        self.fitted_model = model or Model()
+        self.fitted_model = model or Setup()
         self._outcome = outcome
         self._in_one_group = in_one_group or {}
         self._portable = portable
@@ -347,7 +346,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         require_whole_factor(term)
         if self.live is None:
             return None
-        by_cluster = Averaging.of(self.design, term, False, self.link, self.coefficients)
+        by_cluster = Averaging.of(self.design, term, False, self.predictors[None])
         return self.live.rows.map(partial(ClusteredRows.of, self.design.blocks, by_cluster))
 
     def average_sums(
@@ -390,7 +389,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         state = dict(state)
         solution = Solution(state.pop("coefficients"), Span(**state.pop("span")))
         averages = {key: AverageSums(**sums) for key, sums in state.pop("averages").items()}
-        model = Model(**state.pop("model", {}))
+        model = Setup(**state.pop("model", {}))
         return cls(model=model, solution=solution, averages=averages, **state)
 
 

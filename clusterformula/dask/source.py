@@ -23,7 +23,7 @@ from clusterformula.comparison.source import (
 )
 from clusterformula.dask.designs import BlockDesigns
 from clusterformula.dask.groups import FrameGroups, GroupColumn
-from clusterformula.dask.model import Model, require_column
+from clusterformula.dask.model import Setup, require_column
 from clusterformula.dask.regression import Fitter, read_rows, table_for
 from clusterformula.dask.results import DaskResults
 from clusterformula.dask.survey import Expressions, Survey, parsed
@@ -32,9 +32,9 @@ from clusterformula.formula import patsy_adapter as engine
 from clusterformula.formula.design import Design, Terms
 from clusterformula.formula.keywords import PACKAGE_NAMES
 from clusterformula.models.covariance import Covariance, CovarianceSettings
-from clusterformula.models.estimators.base import Result
-from clusterformula.models.observations import FactorRows
 from clusterformula.models.terms import no_clusters_error
+from clusterformula.solvers.estimator import Result
+from clusterformula.solvers.rows import FactorRows
 
 
 def refuse_unsupported(request: Request) -> None:
@@ -60,7 +60,7 @@ class DaskSource(Source):
         known = {}
         if isinstance(model, str):
             formula = model
-            self._model = Model()
+            self._model = Setup()
             self.settings = CovarianceSettings()
         elif isinstance(model, DaskResults) and (model.origin or frame is not None):
             formula = model.formula

@@ -1,65 +1,74 @@
-"""The covariance of averages of predictions, from each observation's influence on them.
+"""Each row's influence on averages of predictions, for every class of model.
 
 A row moves an average twice: by its own term in it, which is the sampling of the covariates, and
-through the coefficients. The variance is the sum of the squared influences of independent rows or
-groups, so it needs no model of the response's variance. It takes one pass, O(rows * columns * k).
+through the parameters, which the fit's `Linearisation` gives. A `Dependence` sums the influences of
+independent rows or groups and squares them, so no model of the response's variance is needed. That
+takes O(rows * parameters * k).
 
 Where a cluster's mean is its rows' mean response, the two parts add up to the row's deviation
 from that mean, and the result is the one-sample t interval.
+
+All outcomes share their passes, so arrays have the shape (outcomes, k, ...).
 """
 
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
-from statsmodels.stats.sandwich_covariance import S_hac_simple
 
 from clusterformula.arrays import Floats
-from clusterformula.chunks import Additive, Chunks
-from clusterformula.inference.degrees_of_freedom import ShareSums
-from clusterformula.inference.leverage import (
-    GroupCorrection,
-    GroupedResiduals,
-    corrected_by_row,
-    group_corrections,
-    inflation,
-)
-from clusterformula.inference.serial import Autoregression
+from clusterformula.chunks import Additive
+from clusterformula.inference.leverage import ShareSums, inflation
 from clusterformula.models.averages import AverageSums, Averaging, ClusteredRows
-from clusterformula.models.estimators.base import Linearised, MeanEstimator, Whitener
-from clusterformula.models.group_sums import ByGroup, numbered
-from clusterformula.models.observations import DesignRows
+from clusterformula.models.fitted import Linearisation
+from clusterformula.solvers.estimator import Regression
+from clusterformula.solvers.rows import DesignRows
 
-# Numbers in each array of shape (k, rows): 2 MB.
-_CHUNK_CELLS = 1 << 18
-# Leaving out this much of a variance turns 95% coverage into 93.7%.
-_MOST_UNSEEN_SHARE = 0.1
+# Numbers in each array of shape (outcomes, k, rows): 2 MB.
+_MOST_NUMBERS = 1 << 18
+
+
+class Averages(NamedTuple):
+    """Of one outcome."""
+
+    averaging: Averaging
+    sums: AverageSums
+
+    @property
+    def values(self) -> Floats:
+        return self.sums.predictions / self.sums.denominators
+
+    @property
+    def gradients(self) -> Floats:
+        return self.sums.gradients / self.sums.denominators[:, None]
+
+    @property
+    def observed(self) -> Floats:
+        """NaN in a cell without rows."""
+        with np.errstate(invalid="ignore"):
+            return self.sums.responses / self.sums.exposures
 
 
 class Spread(NamedTuple):
     covariance: Floats
     df: Floats
     """Of each variance. It is 0 where one row or group decides the average."""
+    method: str
+    """In a few words."""
     most_df: float = np.inf
     """What a difference can have."""
 
 
-class CoefficientInfluence(NamedTuple):
-    """How a row's score reaches the averages."""
+class Contributions(NamedTuple):
+    """Of rows or groups, which lie along the last axis."""
 
-    estimator: MeanEstimator
-    to_basis: Floats
-    """Combines the columns into a basis that is orthonormal under the working weights."""
-    gradients: Floats
-    """Of the averages in that basis, shape (k, rank)."""
-    whitener: Whitener | None = None
-    """Where the fit models the correlation within groups. It takes all the rows at once."""
-
-    def whitened(self, table: Floats) -> Floats:
-        return table if self.whitener is None else self.whitener(table)
+    influence: Floats
+    shares: Floats
+    """Of each cell's weight. They are the same for all outcomes, and so have one."""
+    variances: Floats
+    """Shares of an adjusted average's variance, were the model's own variance right."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,7 @@ class InfluenceSums(Additive):
     weight_shares: ShareSums
     variance_shares: ShareSums
 
-    def spread(self, is_slope: bool = False) -> Spread:
+    def spread(self, is_slope: bool, method: str) -> Spread:
         """The df are the fewest under any working model."""
         candidates = [
             self.weight_shares.for_precision_weights(),
@@ -77,210 +86,97 @@ class InfluenceSums(Additive):
         ]
         if is_slope:
             candidates.append(self.variance_shares.for_growing_variances())
-        return Spread(self.products, np.min(candidates, axis=0).round(9))
+        df = np.broadcast_to(reduce(np.minimum, candidates).round(9), self.products.shape[:2])
+        return Spread(self.products, df, method)
 
 
-class _Units(NamedTuple):
-    """Shape (k, rows or groups)."""
-
-    influence: Floats
-    shares: Floats
-    """Of each cluster's weight."""
-    variances: Floats
-    """Shares of an adjusted average's variance, were the model's own variance right."""
-
-
-class _Prepared(NamedTuple):
-    """What the passes over a block of grouped rows share."""
-
-    clustered: ClusteredRows
-    linearised: Linearised | None
-    residuals: GroupedResiduals | None
-    """If they are to be corrected."""
-
-
-def _residuals_alone(block: _Prepared) -> list[GroupedResiduals]:
-    assert block.residuals is not None
-    return [block.residuals]
-
-
-def _group_sizes(block: ClusteredRows) -> ByGroup:
-    observations = block.rows.observations
-    return ByGroup.of(observations.required_groups, observations.counts[None])
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Influence:
-    averaging: Averaging
-    sums: AverageSums
-    coefficients: CoefficientInfluence | None
+    outcomes: list[Averages]
+    linearisation: Linearisation | None
     """None for a model class without scores, which leaves each row's own term."""
-
-    def by_row(self, clustered: ClusteredRows) -> InfluenceSums:
-        """For a block of independent observations."""
-        # Each chunk's sums have k * k numbers, so they are added as they come.
-        return reduce(operator.add, (self._row_sums(part) for _, part in self._chunks(clustered)))
-
-    def _row_sums(self, clustered: ClusteredRows) -> InfluenceSums:
-        linearised = self._linearised(clustered.rows)
-        if linearised and self.averaging.is_adjusted:
-            units = self._corrected_units(clustered, linearised)
-        else:
-            units = self._units(clustered, linearised)
-        return self._sums(units, clustered.rows.observations.counts)
-
-    def _corrected_units(self, clustered: ClusteredRows, linearised: Linearised) -> _Units:
-        basis = self._basis(clustered.rows, linearised)
-        factors = corrected_by_row(basis, np.ones(1), clustered.rows.observations.counts)
-        units = self._units(
-            clustered, linearised._replace(residuals=linearised.residuals * factors)
-        )
-        # An average that leans on an exactly fitted row has, in effect, that row alone.
-        exact = units.variances[:, factors == 0]
-        units.variances[:, factors == 0] = np.where(exact > _MOST_UNSEEN_SHARE, 1.0, exact)
-        return units
-
-    def by_group(self, rows: Chunks[ClusteredRows]) -> Spread:
-        """For rows whose observations have groups. Adjusted averages take two more passes."""
-        prepared = rows.map(self._prepared)
-        correction = None
-        own_factor = 1.0
-        if self.averaging.is_adjusted:
-            if self.coefficients:
-                correction = group_corrections(prepared.map(_residuals_alone), 1)[0]
-                count = correction.group_count
-            else:
-                count = len(rows.total(_group_sizes).groups)
-            own_factor = np.sqrt(count / max(count - 1, 1))
-        summarise = partial(self._group_units, correction, own_factor)
-        sums = []
-        count = 0
-        for part in prepared.in_whole_groups(self._table_count * self.averaging.k):
-            table = part.total(summarise).sums
-            count += table.shape[1]
-            step = _CHUNK_CELLS // self.averaging.k
-            for start in range(0, table.shape[1], step):
-                tables = np.split(table[:, start : start + step], self._table_count)
-                units = _Units(tables[0], tables[1], tables[-1])
-                sums.append(self._sums(units, np.ones(units.influence.shape[1])))
-        spread = reduce(operator.add, sums).spread(self.averaging.is_slope)
-        return spread._replace(most_df=count - 1)
+    needs_leverages: bool
+    """Whether `regression` is on an orthonormal basis, which costs more."""
 
     @property
-    def _table_count(self) -> int:
-        """Of `_Units`. Unless the averages are adjusted, its variances are its shares."""
-        return 3 if self.averaging.is_adjusted else 2
+    def averaging(self) -> Averaging:
+        """For what all outcomes share."""
+        return self.outcomes[0].averaging
 
-    def _prepared(self, clustered: ClusteredRows) -> _Prepared:
-        linearised = self._linearised(clustered.rows)
-        if linearised is None or not self.averaging.is_adjusted:
-            return _Prepared(clustered, linearised, None)
-        basis = self._basis(clustered.rows, linearised)
-        groups = clustered.rows.observations.required_groups
-        return _Prepared(
-            clustered, linearised, GroupedResiduals(basis, linearised.residuals, groups)
-        )
+    @property
+    def step(self) -> int:
+        """How many rows or groups to take at once."""
+        return _MOST_NUMBERS // (len(self.outcomes) * self.averaging.k) + 1
 
-    def _group_units(
-        self, correction: GroupCorrection | None, own_factor: float, block: _Prepared
-    ) -> ByGroup:
-        """The tables of `_Units`, one below the other."""
-        clustered, linearised, residuals = block
-        if correction and linearised and residuals:
-            linearised = linearised._replace(residuals=correction.applied(residuals))
-        codes, groups = numbered(clustered.rows.observations.required_groups)
-        sums = np.zeros((len(groups), self._table_count * self.averaging.k))
-        for rows, part in self._chunks(clustered):
-            units = self._units(part, linearised and linearised.take(rows), own_factor)
-            own = ByGroup.of(codes[rows], np.concatenate(units[: self._table_count]))
-            sums[own.groups] += own.sums.T
-        return ByGroup(groups, sums.T)
-
-    def in_order(self, clustered: ClusteredRows, lags: int | None) -> tuple[Spread, str]:
-        """For a time series, with the name of the process fitted to its errors.
-
-        An error is a weighted sum of earlier innovations, which are independent. So an innovation's
-        influence is that of its own row and of all the later rows that it reaches. The covariates'
-        part gets Newey and West's estimate, on `lags`.
-        """
-        linearised = self._linearised(clustered.rows)
-        assert linearised is not None
-        assert self.coefficients is not None
-        basis = self._basis(clustered.rows, linearised)
-        process = Autoregression.of(linearised.residuals, basis)
-        reach = process.accumulated((self.coefficients.gradients @ basis)[:, ::-1])[:, ::-1]
-        counts = clustered.rows.observations.counts
-        influence = reach * corrected_by_row(
-            basis, process.innovations(linearised.residuals), counts
-        )
-        units = self._units(clustered, linearised)
-        covariance = influence @ influence.T + S_hac_simple(self._own_terms(clustered).T, lags)
-        row_df = self._sums(units, counts).spread(self.averaging.is_slope).df
-        process_df = process.degrees_of_freedom(len(counts))
-        df = np.maximum(row_df * process_df / (row_df + process_df), np.minimum(row_df, 1.0))
-        return Spread(covariance, df), process.name
-
-    def _chunks(self, clustered: ClusteredRows) -> Iterator[tuple[slice, ClusteredRows]]:
-        step = _CHUNK_CELLS // self.averaging.k
-        if self.coefficients and self.coefficients.whitener:
-            step = len(clustered.labels)
-        for start in range(0, max(len(clustered.labels), 1), step):
-            rows = slice(start, start + step)
-            yield rows, clustered.take(rows)
-
-    def _linearised(self, rows: DesignRows) -> Linearised | None:
-        if self.coefficients is None:
+    def regression(self, rows: DesignRows) -> Regression | None:
+        if self.linearisation is None:
             return None
-        own = self.coefficients.estimator.linearised(self.averaging.coefficients, rows)
-        return own._replace(residuals=self.coefficients.whitened(own.residuals[None])[0])
+        regression = self.linearisation.regression(rows)
+        return (
+            regression.rotated(self.linearisation.to_basis) if self.needs_leverages else regression
+        )
 
-    def _basis(self, rows: DesignRows, linearised: Linearised) -> Floats:
-        assert self.coefficients is not None
-        basis = self.coefficients.to_basis.T @ rows.columns * linearised.root_weights
-        return self.coefficients.whitened(basis)
+    def in_slices(
+        self, clustered: ClusteredRows, whole: Regression | None = None
+    ) -> Iterator[tuple[slice, ClusteredRows, Regression | None]]:
+        """A few rows at a time, with their `regression` or their part of a `whole` one."""
+        if whole is None and self.linearisation and not self.linearisation.is_rowwise:
+            whole = self.regression(clustered.rows)
+        for start in range(0, max(len(clustered.labels), 1), self.step):
+            rows = slice(start, start + self.step)
+            own = clustered.take(rows)
+            yield rows, own, whole.take(rows) if whole else self.regression(own.rows)
 
-    def _own_terms(self, clustered: ClusteredRows) -> Floats:
-        own = self.averaging.deviations(clustered, self.sums.predictions / self.sums.denominators)
-        own *= clustered.rows.observations.weights
-        own /= self.sums.denominators[:, None]
-        return own
+    @cached_property
+    def _gradients(self) -> Floats:
+        """In the columns of `regression`."""
+        assert self.linearisation is not None
+        gradients = np.array([own.gradients for own in self.outcomes])
+        if self.linearisation.has_level:
+            gradients = np.insert(gradients, 0, float(not self.averaging.is_slope), axis=2)
+        to_basis = self.linearisation.to_basis
+        on_basis: Floats = gradients @ to_basis
+        return on_basis if self.needs_leverages else on_basis @ to_basis.T
 
-    def _units(
-        self, clustered: ClusteredRows, linearised: Linearised | None, own_factor: float = 1.0
-    ) -> _Units:
-        shares = self.averaging.shares(clustered, self.sums)
-        own = self._own_terms(clustered)
-        own *= own_factor
-        if linearised is None or self.coefficients is None:
-            return _Units(own, shares, shares)
-        columns = clustered.rows.columns
-        unwhitened = self.coefficients.gradients @ self.coefficients.to_basis.T @ columns
-        unwhitened *= linearised.root_weights
-        reach = self.coefficients.whitened(unwhitened)
-        variances = shares
+    def reach(self, regression: Regression) -> Floats:
+        """How far a residual moves the averages: shape (outcomes, k, parts, rows)."""
+        return np.tensordot(self._gradients, regression.columns, 1)
+
+    def own_terms(self, clustered: ClusteredRows) -> Floats:
+        terms = np.array([own.averaging.deviations(clustered, own.values) for own in self.outcomes])
+        terms *= clustered.rows.observations.weights
+        terms /= self.outcomes[0].sums.denominators[:, None]
+        return terms
+
+    def of_rows(
+        self, clustered: ClusteredRows, regression: Regression | None, own_factor: float = 1.0
+    ) -> Contributions:
+        shares = variances = self.averaging.shares(clustered, self.outcomes[0].sums)[None]
+        influence = self.own_terms(clustered)
+        influence *= own_factor
+        if regression is None:
+            return Contributions(influence, shares, variances)
+        reach = self.reach(regression)
+        influence += np.einsum("okpi,pi->oki", reach, regression.residuals)
+        if regression.remainder is not None:
+            influence += self._gradients @ regression.remainder
         if self.averaging.is_adjusted:
-            totals = np.square(self.coefficients.gradients).sum(axis=1, keepdims=True)
-            variances = np.square(reach) / np.where(totals > 0, totals, np.inf)
-        return _Units(own + reach * linearised.residuals, shares, variances)
+            totals = np.square(self._gradients).sum(axis=2, keepdims=True)
+            variances = np.einsum("okpi,okpi->oki", reach, reach)
+            variances /= np.where(totals > 0, totals, np.inf)
+        return Contributions(influence, shares, variances)
 
-    def _sums(self, units: _Units, counts: Floats) -> InfluenceSums:
-        """A unit that stands for `counts` observations has that many equal parts."""
-        influence = units.influence.copy()
-        shares = units.shares / counts
-        if not self.averaging.is_adjusted:
-            # A deviation from a weighted mean has the unit's share of it as its leverage.
-            members = shares.nonzero()
-            influence[members] *= inflation(shares[members])
+    def sums(self, independent: Contributions, counts: Floats) -> InfluenceSums:
+        """A row that stands for `counts` observations has that many equal parts."""
+        influence = independent.influence
+        shares = independent.shares / counts
         weight_shares = variance_shares = ShareSums.of(shares, counts)
         if self.averaging.is_adjusted:
-            variance_shares = ShareSums.of(units.variances / counts, counts)
-        return InfluenceSums((influence / counts) @ influence.T, weight_shares, variance_shares)
-
-
-def two_way(first: Spread, second: Spread, both: Spread) -> Spread:
-    """Cameron, Gelbach and Miller's (2011) sum, with neither grouping allowed to lower it."""
-    covariance = both.covariance.copy()
-    for grouping in (first, second):
-        variances, directions = np.linalg.eigh(grouping.covariance - both.covariance)
-        covariance += directions * np.maximum(variances, 0.0) @ directions.T
-    return Spread(covariance, np.minimum(first.df, second.df), min(first.most_df, second.most_df))
+            variance_shares = ShareSums.of(independent.variances / counts, counts)
+        else:
+            # A deviation from a weighted mean has its share of that as its leverage.
+            cells, members = shares[0].nonzero()
+            influence = influence.copy()
+            influence[:, cells, members] *= inflation(shares[0, cells, members])
+        products = (influence / counts) @ influence.swapaxes(1, 2)
+        return InfluenceSums(products, weight_shares, variance_shares)

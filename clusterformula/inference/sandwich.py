@@ -16,9 +16,9 @@ from clusterformula.chunks import Additive, Chunks, added
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.inference.leverage import FULL_LEVERAGE
 from clusterformula.models.covariance import Covariance
-from clusterformula.models.estimators.base import MeanEstimator, Solved
-from clusterformula.models.group_sums import ByGroup
-from clusterformula.models.observations import DesignRows, FactorRows
+from clusterformula.solvers.estimator import MeanEstimator, Solved
+from clusterformula.solvers.group_sums import ByGroup
+from clusterformula.solvers.rows import DesignRows, FactorRows
 
 _LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 

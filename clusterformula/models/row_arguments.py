@@ -12,7 +12,7 @@ import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.responses import is_weight
+from clusterformula.solvers.rows import is_weight
 
 # Loose enough for a weight that went through single precision.
 _SAME_VALUE = 1e-6

@@ -19,8 +19,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from clusterformula.clustering.partition import Partition
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.portable import RemovedRows
-from clusterformula.models.adapters import adapter_for
-from clusterformula.models.optimum import has_stopped_short
+from clusterformula.models.base import model_of
 from clusterformula.models.pickling import without_rows
 
 
@@ -63,7 +62,7 @@ def save(thing: Any, path: str | os.PathLike[str], remove_data: bool = False) ->
 def _emptied(fit: Any) -> Any:
     """Without its rows a fit cannot be checked, so it is now, and remembers a failure."""
     emptied = without_rows(fit)
-    if fit.model.exog is not None and has_stopped_short(adapter_for(fit)):
+    if fit.model.exog is not None and model_of(fit).has_stopped_short:
         emptied.model.data.has_stopped_short = True
         warnings.warn(
             "This fit stopped short of its optimum, so its predictions are off, and the saved one "

@@ -1,14 +1,25 @@
-"""Picking a design's cluster term, and what may be asked about it."""
+"""A fit's formula and its cluster terms: where they are kept, which is meant, and what it allows.
+
+statsmodels' versions keep the design under different names. `choose_term` reads term=. The rest
+says which variables a piece of a formula uses, and refuses what has no meaning for a term, such as
+moving rows between clusters whose column is also a covariate.
+"""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import statsmodels.formula
 
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
 from clusterformula.formula.syntax import Call, mentions
 from clusterformula.formula.term import ClusterTerm
+
+# statsmodels 0.15 added a choice of engine, and renamed the stored design.
+_HAS_ENGINES = hasattr(statsmodels.formula, "options")
+SPEC_ATTRIBUTE = "model_spec" if _HAS_ENGINES else "design_info"
 
 WEIGHTLESS_CAUSE = "each of its rows has a weight of 0 or a missing value"
 """Why a cluster has no rows in a weighted fit."""
@@ -17,6 +28,22 @@ TermChoice = int | str | None
 
 # Shorter text, such as "k" or "cluster", would be found in every term.
 _SHORTEST_FRAGMENT = len("kcluster")
+
+
+def current_engine_name() -> str:
+    if not _HAS_ENGINES:
+        return "patsy"
+    return str(statsmodels.formula.options.formula_engine)
+
+
+def spec_of(model_data: Any) -> Any:
+    """The engine's learned design, or None for a model without a formula."""
+    return getattr(model_data, SPEC_ATTRIBUTE, None)
+
+
+def formula_of(model: Any) -> str:
+    formula = model.formula
+    return formula if isinstance(formula, str) else str(formula.describe())
 
 
 def choose_term(design: Design, choice: TermChoice) -> ClusterTerm:

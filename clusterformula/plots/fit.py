@@ -11,10 +11,10 @@ import numpy as np
 
 from clusterformula.columns import Category, Geo
 from clusterformula.columns.table import has_levels
-from clusterformula.inference.outcome_means import has_outcomes
-from clusterformula.models.local_fit import LocalFit
+from clusterformula.formula.term import ClusterTerm
+from clusterformula.inference.variables import Variable
+from clusterformula.models.base import Model, read_model
 from clusterformula.models.terms import TermChoice
-from clusterformula.models.variables import Variable
 from clusterformula.plots.canvas import GREY, POINTS_PER_INCH, Panels, Style, axes
 from clusterformula.plots.levels import draw_bands, level_strip
 from clusterformula.plots.profiles import OBSERVED, dots_height, draw_dots, draw_profiles, mark_dots
@@ -23,7 +23,6 @@ from clusterformula.plots.scene import Scene, scenes_of
 from clusterformula.plots.steps import draw_series, draw_steps, finish, list_names, overlay_steps
 from clusterformula.plots.strip import Strip, circle_strip, interval_strip, tick_own_units
 from clusterformula.plots.survival import plot_survival
-from clusterformula.reporting.survival import as_survival_fit
 
 _MOST_OVERLAID = 3
 
@@ -109,14 +108,25 @@ def plot_fit(
         Whether to draw the rows, up to 5,000 of them. Equal rows share one larger point. A 0/1
         response, or one with many zeros, is averaged in bins.
     """
-    fitted = LocalFit(fit).for_means()
+    fitted = read_model(fit).at_optimum()
     chosen = fitted.term(term)
     variable = None if by is None else Variable(fitted, by)
-    if as_survival_fit(fitted):
-        return plot_survival(ax, fitted, chosen, adjusted=adjusted, by=variable, has_points=points)
-    scenes = scenes_of(fitted, chosen, adjusted=adjusted, by=variable, has_points=points)
+    draw = plot_survival if fitted.response_kind == "survival" else _plot_means
+    return draw(ax, fitted, chosen, adjusted=adjusted, by=variable, has_points=points)
+
+
+def _plot_means(
+    ax: Any,
+    fitted: Model,
+    term: ClusterTerm,
+    *,
+    adjusted: bool | None,
+    by: Variable | None,
+    has_points: bool,
+) -> Any:
+    scenes = scenes_of(fitted, term, adjusted=adjusted, by=by, has_points=has_points)
     strip = _strip(scenes[0])
-    if has_outcomes(fitted):
+    if fitted.response_kind == "outcomes":
         return draw_outcomes(ax, scenes, strip)
     if strip is not None:
         return _draw_along(ax, scenes, strip)

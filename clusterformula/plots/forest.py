@@ -12,7 +12,7 @@ import numpy as np
 from clusterformula.arrays import Floats
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.markup import number
-from clusterformula.models.local_fit import read_fit
+from clusterformula.models.base import read_fit
 from clusterformula.models.terms import TermChoice
 from clusterformula.plots.canvas import (
     BLUE,
@@ -27,11 +27,15 @@ from clusterformula.plots.canvas import (
     room,
     wrapped,
 )
-from clusterformula.reporting.contrasts import cluster_contrasts
-from clusterformula.reporting.effects import cluster_effects
-from clusterformula.reporting.paper import captions
-from clusterformula.reporting.paper.numbers import Row, common_decimals, estimate_text, p_text
-from clusterformula.reporting.paper.sections import parts_of
+from clusterformula.reporting import captions
+from clusterformula.reporting.estimates import cluster_contrasts, cluster_effects
+from clusterformula.reporting.paper import (
+    Estimate,
+    common_decimals,
+    estimate_text,
+    p_text,
+    sections_of,
+)
 
 _MOST_ROWS = 300
 _MOST_SPACIOUS_ROWS = 20
@@ -50,7 +54,7 @@ class Section(NamedTuple):
     """Rows under a heading, which may be empty, and above a note."""
 
     heading: str
-    rows: list[Row]
+    rows: list[Estimate]
     note: str = ""
 
 
@@ -91,10 +95,10 @@ class _Line(NamedTuple):
     label: str = ""
     estimate: str = ""
     p_value: str = ""
-    row: Row | None = None
+    row: Estimate | None = None
 
 
-def _lines(forest: Forest, rows: list[Row], is_narrow: bool) -> Iterator[_Line]:
+def _lines(forest: Forest, rows: list[Estimate], is_narrow: bool) -> Iterator[_Line]:
     decimals = common_decimals(rows, forest.is_ratio)
     length = 45
     lines = 2
@@ -132,7 +136,7 @@ def _size(forest: Forest, lines: list[_Line]) -> tuple[float, float]:
     return width / POINTS_PER_INCH, height / POINTS_PER_INCH
 
 
-def _draw_estimates(ax: Any, rows: list[Row], places: Floats, is_ratio: bool) -> None:
+def _draw_estimates(ax: Any, rows: list[Estimate], places: Floats, is_ratio: bool) -> None:
     figures = np.array([[row.estimate, row.low, row.high] for row in rows]).T
     null = 1.0 if is_ratio else 0.0
     if is_ratio:
@@ -267,11 +271,11 @@ def plot_contrasts(
     names = caption["clusters"]
     has_reference_row = include_reference and table["first"].nunique() == 1
     sections = []
-    for part in parts_of(table, caption, names):
+    for part in sections_of(table, caption, names):
         rows = part.rows(caption, names)
         if has_reference_row:
             first = table["first"].iloc[0]
-            rows.insert(first, Row(names[first], is_reference=True))
+            rows.insert(first, Estimate(names[first], is_reference=True))
         sections.append(Section(part.outcome if has_reference_row else part.heading, rows))
     return draw_forest(ax, _forest(sections, caption))
 
@@ -305,7 +309,7 @@ def plot_effects(
     names = caption["clusters"]
     size = "cluster n" if caption["has_other_arms"] else "n"
     sections = []
-    for part in parts_of(table, caption, names):
+    for part in sections_of(table, caption, names):
         rows = [
             row._replace(label=f"{row.label} ({size}={number(count)})")
             for row, count in zip(part.rows(caption, names), part.table["n"], strict=True)

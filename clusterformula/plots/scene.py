@@ -23,17 +23,14 @@ from clusterformula.columns.names import unquoted
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import TermInputs, Values, take_rows
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.inference.outcome_means import has_outcomes
-from clusterformula.models.factorization import Factorization
-from clusterformula.models.local_fit import LocalFit
-from clusterformula.models.observations import DesignRows, Observations
-from clusterformula.models.responses import exposure_of
-from clusterformula.models.variables import Variable
+from clusterformula.inference.variables import Variable
+from clusterformula.models.base import Model
 from clusterformula.plots.canvas import literal
-from clusterformula.reporting.cells import unmodelled_error
-from clusterformula.reporting.means import cluster_means
-from clusterformula.reporting.paper.captions import adjusted_for, other_terms
-from clusterformula.reporting.paper.sections import level_title
+from clusterformula.reporting.captions import adjusted_for, other_terms, unmodelled_error
+from clusterformula.reporting.estimates import cluster_means
+from clusterformula.reporting.paper import level_title
+from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.rows import DesignRows, Observations, exposure_of
 
 _MOST_LEVELS = 12
 
@@ -55,7 +52,7 @@ class Cells(NamedTuple):
     """Of each level."""
 
     @classmethod
-    def of(cls, fitted: LocalFit, term: ClusterTerm, by: Variable | None) -> "Cells":
+    def of(cls, fitted: Model, term: ClusterTerm, by: Variable | None) -> "Cells":
         labels = fitted.labels(term).astype(np.intp)
         if by is None:
             clusters = np.arange(term.partition.k)
@@ -106,13 +103,13 @@ class Responses(NamedTuple):
     are_residuals: bool
 
 
-def plain_responses(fitted: LocalFit) -> Responses:
+def plain_responses(fitted: Model) -> Responses:
     observations = fitted.design_rows.observations
-    exposures = exposure_of(observations, fitted.adapter.link)
+    exposures = exposure_of(observations, fitted.link)
     return Responses(observations.response / exposures, observations.weights * exposures, False)
 
 
-def partial_residuals(fitted: LocalFit, means: Floats) -> Responses:
+def partial_residuals(fitted: Model, means: Floats) -> Responses:
     """Each row's entry of `means`, moved by as much as the row differs from its own prediction.
 
     A positive mean is moved by their ratio, so that counts and amounts stay positive.
@@ -120,7 +117,7 @@ def partial_residuals(fitted: LocalFit, means: Floats) -> Responses:
     observations = fitted.design_rows.observations
     columns = fitted.design_rows.columns
     linear = fitted.coefficients @ columns + observations.offset
-    random_effects = fitted.adapter.random_effects
+    random_effects = fitted.random_effects
     if random_effects is not None:
         linear = linear + random_effects[fitted.counted]
     predictions = fitted.link.inverse(linear)
@@ -142,7 +139,7 @@ class _Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    fitted: LocalFit
+    fitted: Model
     term: ClusterTerm
     by: Variable | None
     keeps_terms: bool
@@ -215,7 +212,7 @@ class Line:
         if not factorization.span.determines(np.pad(slopes, ((len(terms.fixed), 0), (0, 0)))).all():
             return np.full(len(rows.columns), np.nan)
         basis = factorization.span.coefficients * np.sqrt(factorization.weight)
-        on_basis = self.fitted.adapter.fit_line(rows.with_columns(basis.T @ rows.columns))
+        on_basis = self.fitted.fit_line(rows.with_columns(basis.T @ rows.columns))
         coefficients: Floats = basis @ on_basis
         return coefficients
 
@@ -308,7 +305,7 @@ def axis_text(*lines: str | None) -> str:
 
 
 def scenes_of(
-    fitted: LocalFit,
+    fitted: Model,
     term: ClusterTerm,
     *,
     adjusted: bool | None,
@@ -322,12 +319,12 @@ def scenes_of(
     position = list(fitted.design.clusters).index(term)
     others = other_terms(fitted, term, by)
     estimate = partial(
-        cluster_means, fitted.adapter.result, term=position, by=None if by is None else by.name
+        cluster_means, fitted.result, term=position, by=None if by is None else by.name
     )
     table, adjustment = as_asked(estimate, others, adjusted)
     plain = plain_responses(fitted)
     responses = plain
-    if adjustment.is_adjusted and has_points and not has_outcomes(fitted):
+    if adjustment.is_adjusted and has_points and fitted.response_kind == "mean":
         responses = partial_residuals(fitted, table["mean"].to_numpy()[cells.row_cells])
     # Where `by` is the model's only other variable, plain means are adjusted ones too.
     keeps_terms = adjustment.is_adjusted or (by is not None and not others)
@@ -365,7 +362,7 @@ def _level_means(table: pd.DataFrame, cells: Cells, level: int, k: int) -> pd.Da
     return own.reindex(pd.MultiIndex.from_product([range(k), outcomes], names=own.index.names))
 
 
-def _drawn_values(fitted: LocalFit, term: ClusterTerm) -> Floats:
+def _drawn_values(fitted: Model, term: ClusterTerm) -> Floats:
     part = term.partition
     columns = _drawn_columns(part, fitted.rows.term_inputs(term))
     values = np.array(columns.take(fitted.rows.kept[fitted.counted]).values)
@@ -392,10 +389,10 @@ def _drawn_columns(part: Partition, inputs: TermInputs) -> Columns:
     return Columns(tuple(part.space.column_kinds), tuple(values))
 
 
-def _response_name(fitted: LocalFit) -> str:
-    if has_outcomes(fitted):
+def _response_name(fitted: Model) -> str:
+    if fitted.response_kind == "outcomes":
         return unquoted(" + ".join(fitted.response))
-    names = [unquoted(str(name)) for name in fitted.adapter.endog.columns]
+    names = [unquoted(str(name)) for name in fitted.endog.columns]
     if len(names) > 1:
         return f"share of {names[0]}"
     return f"{names[0]} per unit of exposure" if fitted.has_exposure else names[0]

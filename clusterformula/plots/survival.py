@@ -7,10 +7,11 @@ import numpy as np
 from clusterformula.arrays import Floats, Ints
 from clusterformula.columns.names import unquoted
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.inference.survival_curves import Standardisation, SurvivalCurve, survival_curves
-from clusterformula.models.estimands import means_estimand
-from clusterformula.models.local_fit import LocalFit
-from clusterformula.models.variables import Variable
+from clusterformula.inference.estimands import means_estimand
+from clusterformula.inference.survival import Standardisation, SurvivalCurve, survival_curves
+from clusterformula.inference.variables import Variable
+from clusterformula.models.base import Model
+from clusterformula.models.cox import Cox
 from clusterformula.plots.canvas import (
     POINTS_PER_INCH,
     Panels,
@@ -22,7 +23,7 @@ from clusterformula.plots.canvas import (
     wrapped,
 )
 from clusterformula.plots.scene import Cells, as_asked, axis_text
-from clusterformula.reporting.paper.captions import other_terms
+from clusterformula.reporting.captions import other_terms
 
 _ALPHA = 0.05
 # In points.
@@ -49,7 +50,7 @@ class _Curve(NamedTuple):
 
 def plot_survival(
     ax: Any,
-    fitted: LocalFit,
+    fitted: Model,
     term: ClusterTerm,
     *,
     adjusted: bool | None,
@@ -62,6 +63,7 @@ def plot_survival(
     def standardise(is_adjusted: bool) -> Standardisation | None:
         if not is_adjusted:
             return None
+        assert isinstance(fitted, Cox)
         return Standardisation(fitted, means_estimand(fitted, term, is_adjusted=True, by=by))
 
     model, adjustment = as_asked(standardise, other_terms(fitted, term, by), adjusted)
@@ -105,7 +107,7 @@ def _table_height(k: int) -> float:
     return (k + 1) * _LINE_HEIGHT if k <= _MOST_TABLE_LINES else 0
 
 
-def _curves(fitted: LocalFit, cells: Cells, model: Standardisation | None) -> list[_Curve]:
+def _curves(fitted: Model, cells: Cells, model: Standardisation | None) -> list[_Curve]:
     """One for each cell."""
     curves = []
     plain = survival_curves(fitted, cells.row_cells, _ALPHA, cov_type=None)[0]

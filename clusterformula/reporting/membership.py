@@ -13,7 +13,7 @@ from clusterformula.columns.table import is_dask_frame
 from clusterformula.errors import own_errors
 from clusterformula.formula.design import Design
 from clusterformula.formula.portable import PortableDesign
-from clusterformula.models.designs import portable_design, read_design
+from clusterformula.models.fitted import portable_design, read_design
 from clusterformula.models.terms import TermChoice, choose_term
 
 

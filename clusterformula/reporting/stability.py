@@ -13,11 +13,9 @@ from clusterformula.clustering.resampling import Dependence
 from clusterformula.clustering.training import is_usable
 from clusterformula.columns.table import Units
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.covariance import group_codes
-from clusterformula.models.groups import Groups, is_within, with_units
-from clusterformula.models.local_fit import LocalFit
+from clusterformula.models.base import Model, read_model
+from clusterformula.models.covariance import Groups, group_codes, is_within, unit_groups, with_units
 from clusterformula.models.terms import TermChoice
-from clusterformula.models.units import unit_groups
 from clusterformula.progress import tracked
 
 _DISSOLVED_OVERLAP = 0.5
@@ -66,7 +64,7 @@ def stability(
     """
     if not is_integer(resamples) or resamples < 1:
         raise ClusterFormulaError(f"resamples must be a positive integer, not {resamples!r}.")
-    fitted = LocalFit(fit)
+    fitted = read_model(fit)
     chosen = fitted.term(term)
     if chosen.method.is_fixed:
         raise ClusterFormulaError(
@@ -112,9 +110,9 @@ def _holding_units(groupings: list[Ints], units: Units, used: Ints, is_given: bo
     return holding
 
 
-def _counts(fitted: LocalFit, weights: Floats | None) -> Floats | None:
+def _counts(fitted: Model, weights: Floats | None) -> Floats | None:
     """The observations that each row of the frame stands for, unless that is one throughout."""
-    fitted_counts = fitted.adapter.observations.counts
+    fitted_counts = fitted.observations.counts
     if (fitted_counts == 1).all():
         return None
     kept = fitted.rows.kept
@@ -125,11 +123,11 @@ def _counts(fitted: LocalFit, weights: Floats | None) -> Floats | None:
     return counts
 
 
-def _groupings(fitted: LocalFit, groups: Any, used: Ints) -> list[Ints]:
+def _groupings(fitted: Model, groups: Any, used: Ints) -> list[Ints]:
     """Codes for the rows of the frame, of which those `used` were clustered."""
     frame = fitted.rows.frame
     if groups is None:
-        groupings = [_extended(codes, fitted, used) for codes in fitted.adapter.groupings]
+        groupings = [_extended(codes, fitted, used) for codes in fitted.declared_groupings]
     else:
         given = np.zeros(len(frame), dtype=np.intp)
         given[used] = Groups.given(groups, frame, used).codes
@@ -144,7 +142,7 @@ def _groupings(fitted: LocalFit, groups: Any, used: Ints) -> list[Ints]:
     return groupings
 
 
-def _extended(fitted_codes: Ints, fitted: LocalFit, used: Ints) -> Ints:
+def _extended(fitted_codes: Ints, fitted: Model, used: Ints) -> Ints:
     """The fit knows no group for a row that was clustered, but that the model dropped.
 
     A column that groups the fitted rows in the same way supplies it. Failing that, such a row is

@@ -289,7 +289,7 @@ def test_a_fit_that_statsmodels_own_start_would_ruin():
 
 @pytest.mark.filterwarnings("ignore")
 def test_failed_fits_are_not_tested(data, monkeypatch):
-    monkeypatch.setattr("clusterformula.models.estimators.scoring._MOST_STEPS", 1)
+    monkeypatch.setattr("clusterformula.solvers.newton._MOST_STEPS", 1)
     result = cf.compare(smf.poisson("visits ~ kcluster(x)", data).fit(disp=False), cv=None)
     assert result.tests["p_value"].isna().all()
     assert "unreliable" in result.notes[0]

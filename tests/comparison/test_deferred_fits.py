@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.comparison import memory_source
+from clusterformula.models.base import Model
 
 CLUSTERED = "kcluster(x, k=3) + z + g"
 MODELS = {
@@ -34,13 +34,13 @@ MODELS = {
 def refits(monkeypatch):
     """The formulas that statsmodels has been asked to fit."""
     formulas = []
-    refit = memory_source.refit
+    refit = Model.refit
 
-    def recording(adapter, **arguments):
+    def recording(fitted, **arguments):
         formulas.append(arguments["formula"])
-        return refit(adapter, **arguments)
+        return refit(fitted, **arguments)
 
-    monkeypatch.setattr(memory_source, "refit", recording)
+    monkeypatch.setattr(Model, "refit", recording)
     return formulas
 
 

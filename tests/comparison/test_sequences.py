@@ -123,7 +123,7 @@ def test_a_doubtful_test_column_is_refused(data, named, message):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_fold_that_does_not_converge_is_reported_and_not_scored(data, monkeypatch):
-    monkeypatch.setattr("clusterformula.models.estimators.scoring._MOST_STEPS", 1)
+    monkeypatch.setattr("clusterformula.solvers.newton._MOST_STEPS", 1)
     result = cf.compare(smf.poisson("visits ~ kcluster(x)", data).fit(disp=False), cv=3)
     assert result.table["cv_deviance"].isna().all()
     assert "did not converge in 3 fold" in result.notes[-1]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.engines import engine_named
 from clusterformula.formula.keywords import PACKAGE_NAMES
-from clusterformula.models.refitting import outline_on_rows
+from clusterformula.models.frames import outline_on_rows
 
 RIGHT_SIDES = [
     "kcluster(x, k=3) + g + text",

@@ -12,8 +12,7 @@ from statsmodels.tools.numdiff import approx_fprime
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.inference.equality import equality_p_value
-from clusterformula.inference.estimates import Estimates
+from clusterformula.inference.estimates import Estimates, equality_p_value
 
 # On statsmodels 0.14, some classes look for names in their own module.
 NAMES = {"eval_env": EvalEnvironment.capture()}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clusterformula.chunks import Chunks
-from clusterformula.inference.score_test import Units, score_tests
+from clusterformula.inference.score_tests import IndependentScores, score_tests
 
 
 class CountedHalves(Chunks):
@@ -17,7 +17,10 @@ class CountedHalves(Chunks):
 
     def reduce(self, summarise, merge):
         self.passes += 1
-        units = (Units(half.sum(axis=1), half, np.ones(half.shape[1])) for half in self.halves)
+        units = (
+            IndependentScores(half.sum(axis=1), half, np.ones(half.shape[1]))
+            for half in self.halves
+        )
         return merge([summarise([own]) for own in units])
 
 
@@ -29,7 +32,7 @@ def test_one_pass_does_unless_an_observation_stands_out(monkeypatch, unit, large
     blocks = CountedHalves(scores * unit)
     (found,) = score_tests("score", blocks)
     assert blocks.passes == passes
-    monkeypatch.setattr("clusterformula.inference.score_test._NEGLIGIBLE_SHARE", 0)
+    monkeypatch.setattr("clusterformula.inference.score_tests._NEGLIGIBLE_SHARE", 0)
     (exact,) = score_tests("score", blocks)
     assert blocks.passes == passes + 2
     assert found.p_value == pytest.approx(exact.p_value, rel=2e-4)

@@ -13,11 +13,11 @@ from sklearn.model_selection import KFold
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
 from clusterformula.chunks import InMemory
-from clusterformula.models import observations
-from clusterformula.models.designs import read_design
-from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
-from clusterformula.models.factorization import Factorization
-from clusterformula.models.observations import DesignRows, FactorRows, Observations
+from clusterformula.models.fitted import read_design
+from clusterformula.solvers import rows as laid_out_rows
+from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.glm import GeneralizedLinear
+from clusterformula.solvers.rows import DesignRows, FactorRows, Observations
 
 TERMS = [
     "kcluster(x)",
@@ -30,7 +30,7 @@ TERMS = [
 
 @pytest.fixture(autouse=True)
 def _always_by_cells(monkeypatch):
-    monkeypatch.setattr(observations, "_SMALL_DESIGN", 0)
+    monkeypatch.setattr(laid_out_rows, "_SMALL_DESIGN", 0)
 
 
 def laid_out(terms, data, weights=None):
@@ -140,7 +140,7 @@ def test_a_start_that_overshoots_gives_the_same_fit(link, start):
     columns = np.repeat(np.eye(2), 50, axis=1)
     rows = DesignRows(Observations.plain(np.tile([0.0, 1.0], 50)), columns)
     estimator = GeneralizedLinear(sm.families.Binomial(link), is_binary=True)
-    solution = estimator.solve_from(InMemory.of(rows), Factorization.of(rows), np.array([0, start]))
+    solution = estimator.solve(InMemory.of(rows), Factorization.of(rows), np.array([0, start]))
     assert solution.has_converged
     assert_allclose(estimator.predict(solution, rows), 0.5, rtol=1e-6)
 
@@ -152,14 +152,14 @@ def test_how_far_a_cluster_without_events_diverges_does_not_depend_on_the_start(
     rows = DesignRows(Observations.plain(np.tile([0.0, 1.0], 50) * columns[0]), columns)
     estimator = GeneralizedLinear(family, is_binary=False)
     arguments = InMemory.of(rows), Factorization.of(rows)
-    warm = estimator.solve_from(*arguments, np.array([0.0, -3.3]))
+    warm = estimator.solve(*arguments, np.array([0.0, -3.3]))
     assert_allclose(warm.coefficients, estimator.solve(*arguments).coefficients, atol=1e-6)
 
 
 def test_the_tests_equal_those_on_dense_columns(data, monkeypatch):
     fit = smf.poisson("visits ~ kcluster(x) * z + g", data).fit(disp=False)
     by_cells = cf.compare(fit, cv=None).tests
-    monkeypatch.setattr(observations, "_SMALL_DESIGN", np.inf)
+    monkeypatch.setattr(laid_out_rows, "_SMALL_DESIGN", np.inf)
     assert_allclose(by_cells.p_value, cf.compare(fit, cv=None).tests.p_value)
 
 

@@ -15,9 +15,10 @@ from statsmodels.duration.hazard_regression import PHRegResults
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.inference.survival_curves import SurvivalCurve
-from clusterformula.models.adapters import adapter_for
-from clusterformula.models.survival.ranges import Ranges
+from clusterformula.inference.dependence import Grouped
+from clusterformula.inference.survival import SurvivalCurve
+from clusterformula.models.base import model_of
+from clusterformula.solvers.survival import Ranges
 
 pytestmark = pytest.mark.filterwarnings("ignore:EvalEnvironment is deprecated")
 EVAL_ENV = EvalEnvironment.capture()
@@ -127,8 +128,8 @@ def test_medians_match_r(patients):
 
 def test_grouped_survival_errors_match_r(patients):
     """survfit with cluster=band, of the log at time 15."""
-    observations = adapter_for(cox(patients).fit()).observations
-    curve = SurvivalCurve.of(observations, [patients.band.to_numpy()], 0.05)
+    observations = model_of(cox(patients).fit()).observations
+    curve = SurvivalCurve.of(observations, Grouped([patients.band.to_numpy()]), 0.05)
     reach = np.log(curve.survival / curve.low)[curve.times == 15]
     assert_allclose(reach, 0.08812858429 * np.sqrt(3 / 2) * stats.t.ppf(0.975, 2))
 

@@ -12,26 +12,23 @@ from statsmodels.regression.quantile_regression import QuantReg
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.models.adapters import ModelAdapter
-from clusterformula.models.estimators.base import Estimator, Solution
-from clusterformula.models.estimators.losses import Loss
+from clusterformula.models.base import Model
+from clusterformula.solvers.estimator import Loss, Solution
 
 
 class ToyQuantiles(QuantReg):
     pass
 
 
-class Pinball(Estimator):
+class Toy(Model, model=ToyQuantiles):
+    link = links.Identity()
     loss = Loss("pinball loss", column="pinball", training_column="pinball")
 
-    def __init__(self, q):
-        self.q = q
-
-    def solve(self, rows, factorization):
-        block = rows.gathered()
-        observations = block.observations
-        columns = block.columns
-        fit = QuantReg(observations.response, columns.T).fit(self.q)
+    def solve(self, rows, factorization, start=None):
+        chunk = rows.gathered()
+        observations = chunk.observations
+        columns = chunk.columns
+        fit = QuantReg(observations.response, columns.T).fit(self.result.q)
         return Solution(fit.params, factorization.span)
 
     def predict(self, solution, rows):
@@ -39,15 +36,7 @@ class Pinball(Estimator):
 
     def losses(self, observations, predicted):
         errors = observations.response - predicted
-        return errors * (self.q - (errors < 0))
-
-
-class ToyAdapter(ModelAdapter, model=ToyQuantiles):
-    link = links.Identity()
-
-    @property
-    def estimator(self):
-        return Pinball(self.result.q)
+        return errors * (self.result.q - (errors < 0))
 
     def fit(self, model, start, settings):
         return model.fit(self.result.q)

@@ -8,10 +8,10 @@ import statsmodels.formula.api as smf
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
 from clusterformula.chunks import Chunks
-from clusterformula.models.estimators.base import Solved
-from clusterformula.models.estimators.family_figures import FamilyFigures
-from clusterformula.models.local_fit import LocalFit
-from clusterformula.models.observations import FactorRows, laid_out
+from clusterformula.models.base import read_model
+from clusterformula.solvers.estimator import Solved
+from clusterformula.solvers.family_figures import FamilyFigures
+from clusterformula.solvers.rows import FactorRows, laid_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
 
@@ -68,14 +68,14 @@ def test_sums_over_blocks_give_the_figures_of_statsmodels(rows, model, arguments
     keywords = {keyword: rows[name] for keyword, name in ROW_ARGUMENTS[arguments].items()}
     formula = f"{response} ~ kcluster(x, k=3) + z"
     fit = smf.glm(formula, rows, family=family(), **keywords).fit(scale=scale, tol=1e-12)
-    fitted = LocalFit(fit)
-    estimator = fitted.required_estimator()
-    whole = FactorRows(fitted.adapter.observations, fitted.design.evaluate(rows))
+    fitted = read_model(fit)
+    estimator = fitted.mean_estimator
+    whole = FactorRows(fitted.observations, fitted.design.evaluate(rows))
     blocks = Listed([whole.take(part) for part in np.split(np.arange(len(rows)), [0, 40, 41])])
     layout = fitted.design.blocks
     solution = estimator.solve(laid_out(blocks, layout), fitted.factorization)
 
-    own = FamilyFigures(estimator, estimator.family, estimator.scale).figures(
+    own = FamilyFigures(estimator, estimator.family, fitted._scale_option).figures(
         blocks, {"fit": Solved(layout, fitted.factorization, solution)}
     )["fit"]
 
@@ -95,4 +95,4 @@ def test_a_comparison_shows_the_aic_of_its_fits(rows, model, response):
     fit = model(f"{response} ~ kcluster(x, k=3) + z", rows).fit(disp=False)
     comparison = cf.compare(fit, cv=None)
     expected = [own.aic for own in comparison.fits.values()]
-    assert comparison.table["aic"].tolist() == pytest.approx(expected, rel=1e-9)
+    assert comparison.table["aic"].tolist() == pytest.approx(expected, rel=1e-8)

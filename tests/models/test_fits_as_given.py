@@ -196,6 +196,12 @@ STOPPED = {
         {"max_iter": 1},
         {"max_iter": 10_000},
     ),
+    "rlm": (
+        lambda d: smf.rlm(f"cost ~ {RIGHT}", d),
+        {"start_params": [9, 0, 0, 0], "maxiter": 1},
+        {},
+    ),
+    "mnlogit": (lambda d: smf.mnlogit(f"grade ~ {RIGHT}", d), {"maxiter": 1, **QUIET}, QUIET),
     "cox": (lambda d: smf.phreg(f"cost ~ {RIGHT}", d, **NAMES), {"maxiter": 1}, {}),
     "ordered": (
         lambda d: OrderedModel.from_formula(f"grade ~ {RIGHT}", d, **NAMES),
@@ -229,7 +235,9 @@ def test_a_fit_that_stopped_short_is_solved_again(panel, kind):
     assert "solved again" in str(cf.summary(stopped))
     assert "solved again" in " ".join(cf.table_notes([stopped]))
     for options in ({}, {"cov_type": "fit"}):
-        found, expected = (cf.cluster_contrasts(fit, **options) for fit in (stopped, right))
+        with pytest.warns(ConvergenceWarning, match="solved again"):
+            found = cf.cluster_contrasts(stopped, **options)
+        expected = cf.cluster_contrasts(right, **options)
         assert_allclose(found.select_dtypes("number"), expected.select_dtypes("number"), atol=2e-3)
     assert_allclose(stopped.params, own)
 
@@ -245,16 +253,14 @@ def test_a_fit_that_reports_convergence_at_its_start(panel):
 
 def test_a_class_without_a_solver_is_refused_where_it_stopped_short(panel):
     counts = sm.NegativeBinomialP.from_formula(f"visits ~ {RIGHT}", panel)
-    robust = smf.rlm(f"cost ~ {RIGHT}", panel)
     poisson = smf.glm(f"visits ~ {RIGHT}", panel, family=FAMILIES.Poisson())
     for fit in (
         counts.fit(start_params=[0, 0, 0, 0, 2.0], maxiter=1, disp=False),
-        robust.fit(start_params=[9, 0, 0, 0], maxiter=1),
         poisson.fit_constrained("z = 0.1", maxiter=1),
     ):
         with pytest.raises(cf.ClusterFormulaError, match="does not solve"):
             cf.cluster_means(fit)
-    for fit in (counts.fit(disp=False), robust.fit(), poisson.fit_constrained("z = 0.1")):
+    for fit in (counts.fit(disp=False), poisson.fit_constrained("z = 0.1")):
         assert cf.cluster_means(fit).se.notna().all()
 
 

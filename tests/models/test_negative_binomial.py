@@ -13,7 +13,7 @@ from scipy import stats
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.models.estimators import negative_binomial
+from clusterformula.solvers import newton
 
 TERMS = {"linear": "x + z", "cluster": "C(band) + z", "combined": "C(band) + x + z"}
 METHODS = ["nb2", "nb1", "geometric"]
@@ -120,7 +120,7 @@ def test_a_cluster_without_events(counts, method):
 
 
 def test_a_fold_that_does_not_converge_is_not_scored(counts, monkeypatch):
-    monkeypatch.setattr(negative_binomial, "_MOST_STEPS", 1)
+    monkeypatch.setattr(newton, "_MOST_STEPS", 1)
     result = cf.compare(fitted("kcluster(x)", counts), cv=3)
     assert result.table.cv_log_score.isna().all()
     assert "did not converge in 3 fold(s)" in " ".join(result.notes)

@@ -12,7 +12,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.models.estimators import outcomes
+from clusterformula.solvers import newton
 from tests.models.test_models import NAMES
 
 TERM = "kcluster(x, k=3)"
@@ -201,7 +201,7 @@ def test_an_outcome_that_a_fold_never_has(kind):
 
 
 def test_a_fit_that_does_not_converge_is_not_scored(monkeypatch):
-    monkeypatch.setattr(outcomes, "_MOST_STEPS", 2)
+    monkeypatch.setattr(newton, "_MOST_STEPS", 2)
     result = cf.compare(fitted("mnlogit", f"grade ~ {TERM} + z"), cv=[FOLD])
     assert result.table.cv_log_loss.isna().all()
     assert "did not converge in 1 fold" in " ".join(result.notes)

@@ -20,7 +20,7 @@ from clusterformula import kcluster  # noqa: F401
 from clusterformula.dask import glm, groups, ols
 from clusterformula.dask.passes import Table
 from clusterformula.inference import leverage
-from clusterformula.models.estimators.generalized_linear import GeneralizedLinear
+from clusterformula.solvers.glm import GeneralizedLinear
 
 RIGHT = "C(kcluster(x, k=3)) + z + g"
 POISSON = families.Poisson()
@@ -206,7 +206,7 @@ def test_the_sample_saves_passes_and_changes_no_figure(monkeypatch):
     passes = []
     reduce = Table.reduce
     monkeypatch.setattr(Table, "reduce", lambda *given: passes.append(1) or reduce(*given))
-    monkeypatch.setattr("clusterformula.models.estimators.sampled_start._SAMPLE_ROWS", 4000)
+    monkeypatch.setattr("clusterformula.solvers.glm._SAMPLE_ROWS", 4000)
     assert_same(*pair(rows, f"count ~ {RIGHT}", POISSON, exposure="years"), GLM_FIGURES)
     with_sample = len(passes)
     monkeypatch.setattr("clusterformula.dask.model.SampledStart", GeneralizedLinear)

@@ -12,9 +12,9 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.inference.survival_curves import Standardisation
-from clusterformula.models.estimands import means_estimand
-from clusterformula.models.local_fit import LocalFit
+from clusterformula.inference.estimands import means_estimand
+from clusterformula.inference.survival import Standardisation
+from clusterformula.models.base import read_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:EvalEnvironment is deprecated")
 EVAL_ENV = EvalEnvironment.capture()
@@ -216,7 +216,7 @@ def test_cox_curves_are_standardised_or_kaplan_meier(rows):
 @pytest.mark.slow
 def test_the_limits_of_a_standardised_curve_are_the_jackknifes(rows):
     rows = rows[:200]
-    fitted = LocalFit(cox(rows, strata=rows.sex.to_numpy()))
+    fitted = read_model(cox(rows, strata=rows.sex.to_numpy()))
     model = Standardisation(fitted, means_estimand(fitted, fitted.term(None), is_adjusted=True))
     survival, low, _ = model.curves(np.array([0.8]), 0.05)[:, :, 0].T
     errors = np.log(np.log(low) / np.log(survival)) * survival * -np.log(survival)

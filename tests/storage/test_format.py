@@ -14,7 +14,7 @@ import clusterformula as cf
 from clusterformula import C, Partition, as_number, hcluster, kcluster, kmeans  # noqa: F401
 from clusterformula.dask import ols as dask_ols
 from clusterformula.formula.portable import PortableDesign
-from clusterformula.models.internals import spec_of
+from clusterformula.models.terms import spec_of
 from clusterformula.storage import Storable, restore
 
 FORMULAS = [

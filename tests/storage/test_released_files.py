@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
 from clusterformula.formula.engines import engine_of
-from clusterformula.models.internals import spec_of
+from clusterformula.models.terms import spec_of
 from tests.golden.write_version1 import FOLDER, new_rows
 
 # statsmodels reads only its own minor version's pickles.

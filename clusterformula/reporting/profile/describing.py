@@ -18,11 +18,8 @@ from clusterformula.columns.cycle import Cycle
 from clusterformula.columns.table import is_dask_frame
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.markup import LARGEST_PLAIN, number, with_decimals
-from clusterformula.models.adapters import adapter_for
-from clusterformula.models.designs import read_design
-from clusterformula.models.fitted import Fitted
-from clusterformula.models.local_fit import LocalFit
-from clusterformula.models.responses import is_weight
+from clusterformula.models.base import Model, model_of, read_model
+from clusterformula.models.fitted import Fitted, read_design
 from clusterformula.models.terms import TermChoice, choose_term
 from clusterformula.reporting.profile import samples
 from clusterformula.reporting.profile.samples import Clusters, ColumnFinder, beside_training
@@ -40,6 +37,7 @@ from clusterformula.reporting.profile.statistics import (
     refuse_identifier,
 )
 from clusterformula.reporting.text_table import Row, TextTable
+from clusterformula.solvers.rows import is_weight
 
 _UNDEFINED = "-"
 _QUANTILES = ["median", "q1", "q3"]
@@ -339,7 +337,7 @@ def cluster_profile(
     finder = ColumnFinder(clusters, sample, is_training=data is None)
     labels = labelled(finder.defaults if columns is None else columns)
     if local is not None and data is None:
-        local.rows.require_unedited(labels, local.adapter.endog)
+        local.rows.require_unedited(labels, local.endog)
     descriptions = described(finder, sample.grouping, labels, categorical, period or {})
     sizes = sample.sizes()
     notes = [_subject(finder.defaults, labels), *_weight_notes(sample)]
@@ -370,20 +368,20 @@ def _clusters(fit: Any, term: TermChoice) -> Clusters:
     return Clusters(chosen.partition, design, chosen)
 
 
-def _local_fit(fit: Any, clusters: Clusters) -> LocalFit | None:
+def _local_fit(fit: Any, clusters: Clusters) -> Model | None:
     """None if there are no fitted rows in memory."""
     if isinstance(fit, Partition | Fitted) or getattr(fit, "model", fit).exog is None:
         return None
-    return LocalFit(fit, clusters.design)
+    return read_model(fit, clusters.design)
 
 
 def _may_have_had_weights(fit: Any) -> bool:
     if isinstance(fit, Partition | Fitted):
         return isinstance(fit, Fitted)
-    return any(map(is_weight, adapter_for(fit).row_keywords))
+    return any(map(is_weight, model_of(fit).row_keywords))
 
 
-def _require_fitted_rows(fit: Any, local: LocalFit | None, has_own_weights: bool) -> None:
+def _require_fitted_rows(fit: Any, local: Model | None, has_own_weights: bool) -> None:
     if isinstance(fit, Fitted):
         raise _dask_error("A Dask fit holds no rows in memory")
     if local is None:

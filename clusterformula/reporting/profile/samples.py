@@ -21,11 +21,11 @@ from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Design
 from clusterformula.formula.syntax import column_name, label, parse
 from clusterformula.formula.term import ClusterTerm
-from clusterformula.models.local_fit import LocalFit
-from clusterformula.models.responses import exposure_of, is_weight
+from clusterformula.models.base import Model
 from clusterformula.models.row_arguments import RowArgumentFinder, Wording
 from clusterformula.models.terms import variables
 from clusterformula.reporting.profile.statistics import Grouping, Weighting
+from clusterformula.solvers.rows import exposure_of, is_weight
 
 _WEIGHT_KEYWORDS = ("weights", "freq_weights", "var_weights")
 _WORDING = Wording(
@@ -74,18 +74,18 @@ class Sample:
         return sizes
 
 
-def fitted_grouping(fit: LocalFit, term: ClusterTerm, is_weighted: bool) -> Grouping:
-    observations = fit.adapter.observations
+def fitted_grouping(fit: Model, term: ClusterTerm, is_weighted: bool) -> Grouping:
+    observations = fit.observations
     weighting = Weighting(observations.weights, observations.counts)
     if not is_weighted:
         weighting = Weighting.equal(len(observations))
     return Grouping(fit.labels(term), weighting.take(fit.counted), term.partition.k)
 
 
-def fitted_sample(fit: LocalFit, term: ClusterTerm, is_weighted: bool) -> Sample:
+def fitted_sample(fit: Model, term: ClusterTerm, is_weighted: bool) -> Sample:
     exposure = None
     if fit.has_exposure:
-        exposure = exposure_of(fit.adapter.observations, fit.link)[fit.counted]
+        exposure = exposure_of(fit.observations, fit.link)[fit.counted]
     rows = fit.rows.kept[fit.counted]
     notes = []
     if len(rows) < len(fit.rows.frame):
@@ -131,11 +131,11 @@ def other_sample(
 class WeightReader:
     """Finds another sample's weights and exposure. `fit` is None if there are no fitted rows."""
 
-    def __init__(self, fit: LocalFit | None, frame: pd.DataFrame, weights: Any, exposure: Any):
+    def __init__(self, fit: Model | None, frame: pd.DataFrame, weights: Any, exposure: Any):
         self._fit = fit
         self._frame = frame
         self._is_weighted = weights is not False
-        self._trained = {} if fit is None else fit.adapter.row_arguments
+        self._trained = {} if fit is None else fit.row_arguments
         self._named = self._by_keyword(weights)
         if exposure is not None:
             self._named["exposure"] = exposure
@@ -207,7 +207,7 @@ class WeightReader:
     @property
     def _has_trials(self) -> bool:
         fit = self._fit
-        return fit is not None and fit.adapter.endog.shape[1] > 1 and len(fit.response) > 1
+        return fit is not None and fit.endog.shape[1] > 1 and len(fit.response) > 1
 
     def _trials(self) -> Floats | None:
         """A binomial response of successes and failures weighs each row by their sum."""
@@ -376,7 +376,7 @@ class ColumnFinder:
 
 
 def beside_training(
-    clusters: Clusters, local: LocalFit | None, sample: Sample, reader: WeightReader
+    clusters: Clusters, local: Model | None, sample: Sample, reader: WeightReader
 ) -> tuple[dict[str, Any], list[str]]:
     """Columns for `Sample.sizes`, and a note on how they are weighted if either sample has weights.
 

@@ -1,1 +1,0 @@
-"""Times to an event, on arrays: risk sets, the partial likelihood and concordance."""

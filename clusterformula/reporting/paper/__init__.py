@@ -1,1 +1,0 @@
-"""Estimates in words, for forest plots and for the tables of a paper."""
