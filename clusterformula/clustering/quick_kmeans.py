@@ -30,13 +30,12 @@ from clusterformula.clustering.algorithms.geometry import (
     typical_row,
 )
 from clusterformula.clustering.algorithms.grid import Sampler
-from clusterformula.clustering.algorithms.kmeans import EFFORTS, grown_centers, kmeans
+from clusterformula.clustering.algorithms.kmeans import EFFORTS, kmeans
 from clusterformula.clustering.algorithms.line import CutsForEveryK
 from clusterformula.clustering.centroids import breaks_at
 from clusterformula.clustering.kmeans import KMeans
 from clusterformula.clustering.method import Learner, Method, RowLearner
 from clusterformula.clustering.resampling import distinct_positions
-from clusterformula.clustering.rules import NearestCenter
 from clusterformula.clustering.training import Clustering, Training
 
 # Empirical (section `many`), and all trade time against the objective.
@@ -61,9 +60,8 @@ _BLUR = 0.025
 _SAMPLED_PER_CLUSTER = 3000
 # A larger table gets a finer summary, since its held-out rows can tell smaller errors apart.
 _GROWTH = 0.62
-# For speed. Passing through every k pays if one in so many is wanted, and the cells are few.
+# For speed. On one column, passing through every k pays if one in so many is wanted.
 _WANTED_ONE_IN = 2
-_MOST_GROWN_CELLS = 10_000
 
 
 class Cells(NamedTuple):
@@ -187,8 +185,6 @@ class _SummaryLearner(RowLearner):
             return super().cluster(k)
         if space.is_line:
             return Clustering(breaks_at(self.training, self._line.cuts(k)))
-        if self._grown is not None:
-            return Clustering(NearestCenter(space, self._grown[k - 1]))
         return Clustering(self.method.cluster(self._summary, k).rule)
 
     def _size(self, per_cluster: int) -> int:
@@ -205,26 +201,13 @@ class _SummaryLearner(RowLearner):
         )
 
     @cached_property
-    def _cells(self) -> WeightedRows | None:
-        rows, space = self.training
-        count = self._size(_CELLS_PER_CLUSTER)
-        cells = cells_for(rows, space.scales, k=self.method.most_clusters, count=count, blur=_BLUR)
-        return None if cells is None else cells.distinct()
-
-    @cached_property
-    def _grown(self) -> list[Floats] | None:
-        method = self.method
-        cells = self._cells
-        if cells is None or len(cells.weights) > _MOST_GROWN_CELLS or not method.wants_most_counts:
-            return None
-        return grown_centers(cells, self.training.space.scales, method.most_clusters, method.seed)
-
-    @cached_property
     def _summary(self) -> Training:
         """In many columns the cells are too many, or no fewer than the rows, and are sampled."""
         rows, space = self.training
-        if self._cells is not None:
-            rows = self._cells
+        count = self._size(_CELLS_PER_CLUSTER)
+        cells = cells_for(rows, space.scales, k=self.method.most_clusters, count=count, blur=_BLUR)
+        if cells is not None:
+            rows = cells.distinct()
         size = self._size(_SAMPLED_PER_CLUSTER)
         if len(rows.weights) > 2 * size:
             rng = np.random.default_rng(self.method.seed)

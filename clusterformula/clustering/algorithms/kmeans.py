@@ -19,17 +19,6 @@ then O(n k d) for the sampler and for each pass of `settle`.
 
 Source: each part gives its own. The race is like successive halving:
 Karnin, Koren and Somekh (2013), "Almost optimal exploration in multi-armed bandits".
-
-Centres for each k in turn, each solution grown from the one before.
-
-Idea: the best k + 1 centres are usually a few of Lloyd's steps from the best k and one more. So
-try the new centre at several points, drawn by their error, and take the best runs to convergence.
-
-Invariant: each solution is settled on the rows, and depends only on them and the seed.
-
-Complexity: O(n k d) a step and run, for each k.
-
-Source: Likas, Vlassis and Verbeek (2003), "The global k-means clustering algorithm".
 """
 
 from dataclasses import dataclass, replace
@@ -166,12 +155,6 @@ _MORE_SEGMENT_RUNS = 1.4
 # So many solutions go on from the segments, if their errors are within this share of the best.
 _SEGMENT_PLACES = 4
 _SEGMENT_NOISE = 0.03
-
-# Empirical (section `many`): with these the objectives are those of the standard search.
-_RUNS = 14
-_STEPS = 8
-_GROWN_FINALISTS = 2
-_GROWN_LAST_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -495,22 +478,3 @@ def rough_centers(
     pilot = Placement(rows.take(np.arange(0, count, stride)), scales, k)
     centers = kmeans_plus_plus(pilot.grid, runs=1, rng=rng)[0]
     return np.unique(pilot.from_grid(centers), axis=0)
-
-
-def grown_centers(rows: WeightedRows, scales: Floats, most: int, seed: int) -> list[Floats]:
-    """For k from 1 to `most`, on at least that many distinct rows."""
-    rng = np.random.default_rng(seed)
-    solutions = [cluster_centers(rows, np.zeros(len(rows.weights), dtype=np.intp), 1)[0]]
-    for k in range(2, most + 1):
-        placement = Placement(rows, scales, k)
-        grid = placement.grid
-        kept = placement.to_grid(solutions[-1])
-        running_error = np.cumsum(grid.distances(kept).min(axis=0) * grid.weights)
-        shares = (np.arange(_RUNS) + rng.random()) / _RUNS
-        added = grid.points.T[np.searchsorted(running_error, shares * running_error[-1])]
-        starts = np.array([np.vstack([kept, point]) for point in added])
-        pool = lloyd(grid, starts, _STEPS).best(_GROWN_FINALISTS)
-        pool = lloyd(grid, means(pool.totals), _GROWN_LAST_STEPS, parent=pool).best(1)
-        centers, _ = cluster_centers(rows, pool.labels[0], k)
-        solutions.append(settle(rows, centers=centers, scales=scales, labels=pool.labels[0])[0])
-    return solutions
