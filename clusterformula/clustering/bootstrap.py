@@ -20,7 +20,7 @@ from clusterformula.clustering.algorithms.geometry import center_distances
 from clusterformula.clustering.algorithms.kmeans import EFFORTS, kmeans
 from clusterformula.clustering.kmeans import KMeans
 from clusterformula.clustering.method import Method, largest_labeller
-from clusterformula.clustering.quick_kmeans import Cells, can_use_cells, cells_for
+from clusterformula.clustering.quick_kmeans import RowCells, can_use_cells, cells_for
 from clusterformula.clustering.resampling import (
     Dependence,
     EqualRows,
@@ -55,7 +55,7 @@ class CellBootstrap:
     """`labels` are those that `rule` gives the distinct `rows`."""
 
     def __init__(
-        self, method: KMeans, rule: Rule, rows: WeightedRows, labels: Ints, cells: Cells
+        self, method: KMeans, rule: Rule, rows: WeightedRows, labels: Ints, cells: RowCells
     ) -> None:
         self._method = method
         self._rule = rule

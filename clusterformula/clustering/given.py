@@ -41,7 +41,7 @@ class GivenBreaks(Method, tag="given breaks"):
 
     selected_by = "breaks"
     is_fixed = True
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -185,7 +185,7 @@ class GivenCenters(Method, tag="given centres"):
 
     selected_by = "centers"
     is_fixed = True
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -287,7 +287,7 @@ class ReusedPartition(Method, tag="reused partition"):
     selected_by = "partition"
     row_arguments: ClassVar[Mapping[str, RowArgument]] = {"unit": UNIT}
     is_fixed = True
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

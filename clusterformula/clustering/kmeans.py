@@ -34,7 +34,7 @@ class KMeans(Method, tag="k-means"):
     effort: str = "standard"
     seed: int = 0
 
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,7 +108,7 @@ class MinSizeKMeans(KMeans, tag="k-means with a minimum size"):
             share /= float(partition.profile.sizes.sum())
         return _InSamples(**self.to_state(), share=share)
 
-    def check_blockwise(self) -> None:
+    def check_chunkwise(self) -> None:
         raise ClusterFormulaError(
             "min_size= needs the rows in memory, so it does not work on Dask. Learn the clusters "
             "from a sample with cf.kmeans(sample, min_size=...), and pass them as partition=."

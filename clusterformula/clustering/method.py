@@ -135,7 +135,7 @@ class Method:
     """The keywords that give a value for each row. They go with the rows, and are not stored."""
     is_fixed: ClassVar[bool] = False
     """Whether the clusters are given rather than learned."""
-    learns_by_blocks: ClassVar[bool] = False
+    learns_by_chunks: ClassVar[bool] = False
     """Whether a weighted sample may stand in for rows that do not fit in memory."""
     limits_sizes: ClassVar[bool] = False
     """Whether a k may be out of reach although there are that many distinct rows."""
@@ -187,7 +187,7 @@ class Method:
 
     @property
     def sampling_seed(self) -> int:
-        """Seeds the samples drawn for k="auto" and for learning block by block."""
+        """Seeds the samples drawn for k="auto" and for learning chunk by chunk."""
         return 0
 
     @property
@@ -234,18 +234,18 @@ class Method:
         """The method for folds and resamples of the rows from which it learned `partition`."""
         return self
 
-    def check_blockwise(self) -> None:
-        """Refuse options that cannot be learned block by block."""
+    def check_chunkwise(self) -> None:
+        """Refuse options that cannot be learned chunk by chunk."""
 
     def check_partition(self, partition: Partition) -> None:
-        """Refuse a result, once its profile covers all the blocks."""
+        """Refuse a result, once its profile covers all the chunks."""
 
     def partition_of_sample(self, sample: Training) -> Partition:
-        """Where learning block by block starts."""
+        """Where learning chunk by chunk starts."""
         return self.learner_of(sample).partition()
 
     def refined(self, space: Space, means: Floats) -> Rule | None:
-        """A better rule, given the ordered means of the clusters over all blocks, if any."""
+        """A better rule, given the ordered means of the clusters over all chunks, if any."""
         return None
 
     def explain_empty_cluster(self, cause: str | None) -> tuple[str, str]:

@@ -48,7 +48,7 @@ def range_values(space: Space, ends: Floats) -> Floats:
     return space.decode(ends)[0]
 
 
-def range_cells(space: Space, profile: Profile) -> tuple[list[str], list[str]]:
+def range_end_texts(space: Space, profile: Profile) -> tuple[list[str], list[str]]:
     """The lower and the upper end of each cluster on one column. An empty cluster has none."""
     return _range_ends(space, profile, _FEWEST_DIGITS_IN_A_TABLE)
 
@@ -68,7 +68,7 @@ def own_ranges(space: Space, profile: Profile) -> tuple[Floats, Floats]:
     return ends[: len(profile.low)], ends[len(profile.low) :]
 
 
-def break_cells(space: Space, profile: Profile, breaks: Floats) -> list[str]:
+def break_texts(space: Space, profile: Profile, breaks: Floats) -> list[str]:
     """Boundaries on a line, in own units. Rounded down, but never past a training row."""
     (kind,) = space.kinds
     breaks = kind.in_own_units(breaks)

@@ -178,11 +178,11 @@ class Partition(Storable, tag="partition"):
         if is_dask_frame(data):
             if unit is not None:
                 raise dask_units_error()
-            return self.select(data).map_partitions(self._assign_block, meta=("cluster", np.intp))
+            return self.select(data).map_partitions(self._assign_chunk, meta=("cluster", np.intp))
         return self.label(self.read(data, unit)).astype(np.intp)
 
-    def _assign_block(self, block: Any) -> "pd.Series[int]":
-        return pd.Series(self.assign(block), index=block.index, name="cluster")
+    def _assign_chunk(self, chunk: Any) -> "pd.Series[int]":
+        return pd.Series(self.assign(chunk), index=chunk.index, name="cluster")
 
     def select(self, frame: Any) -> Any:
         """This partition's columns of a Dask frame.

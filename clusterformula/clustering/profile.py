@@ -161,7 +161,7 @@ def along_arcs(coordinates: Table, labels: Ints, rule: Rule) -> Floats:
     """One circular column, unrolled so that no row's cluster is cut: 22 to 2 is 22 to 26.
 
     Each cluster's turn starts where its arc does, or else at the centre of the tightest other one.
-    That depends on the rule alone, so the ranges of blocks of rows can be merged.
+    That depends on the rule alone, so the ranges of chunks of rows can be merged.
     """
     cycle = rule.space.circle
     assert cycle is not None

@@ -64,7 +64,7 @@ _GROWTH = 0.62
 _WANTED_ONE_IN = 2
 
 
-class Cells(NamedTuple):
+class RowCells(NamedTuple):
     means: WeightedRows
     """In no particular order."""
     of_row: Ints
@@ -76,16 +76,16 @@ class Cells(NamedTuple):
         """The means in the order that the searches expect."""
         return distinct_rows(*self.means)
 
-    def sorted(self) -> "Cells":
+    def sorted(self) -> "RowCells":
         """With `distinct` as the means."""
         means = self.distinct()
         positions = distinct_positions(self.means.values, means.values)
-        return Cells(means, positions[self.of_row], self.width)
+        return RowCells(means, positions[self.of_row], self.width)
 
 
 def cells_for(
     rows: WeightedRows, scales: Floats, *, k: int, count: float, blur: float
-) -> Cells | None:
+) -> RowCells | None:
     """At least about `count` cells, or None if that would save little.
 
     The sum of squares within them is at most about the share `blur` of that within `k` clusters.
@@ -104,7 +104,7 @@ def cells_for(
             return None
         if len(keys) >= _NEARLY * count:
             means, weights = cluster_centers(rows, of_row, len(keys))
-            return Cells(WeightedRows(np.ascontiguousarray(means.T), weights), of_row, width)
+            return RowCells(WeightedRows(np.ascontiguousarray(means.T), weights), of_row, width)
         width *= (len(keys) / count) ** (1 / dimensions)
     return None
 

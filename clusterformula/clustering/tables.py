@@ -154,7 +154,7 @@ def report(
 ) -> markup.Report:
     """A partition as it is printed."""
     space = rule.space
-    table = _band_cells(rule, profile) if naming.has_ranges(rule) else _own_centers(rule)
+    table = _printed_bands(rule, profile) if naming.has_ranges(rule) else _own_centers(rule)
     table.insert(0, "size" if membership is None else "units", naming.as_counts(profile.sizes))
     table["within_ss"] = profile.within_ss
     subject = ", ".join(space.names)
@@ -183,21 +183,21 @@ def band_names(rule: Rule, profile: Profile) -> list[str] | None:
     """Names that leave no gaps between the clusters of one column. None if it has no boundaries."""
     if not naming.has_ranges(rule) or rule.k == 1:
         return None
-    cells = _band_cells(rule, profile)
-    if "above" not in cells:
+    table = _printed_bands(rule, profile)
+    if "above" not in table:
         return None
     bands = [
-        f"over {low} to {high}" for low, high in zip(cells["above"], cells["up_to"], strict=True)
+        f"over {low} to {high}" for low, high in zip(table["above"], table["up_to"], strict=True)
     ]
     if rule.space.circle is None:
-        bands[0] = f"up to {cells['up_to'].iloc[0]}"
-        bands[-1] = f"over {cells['above'].iloc[-1]}"
+        bands[0] = f"up to {table['up_to'].iloc[0]}"
+        bands[-1] = f"over {table['above'].iloc[-1]}"
     return [f"{rule.space.own_names[0]} {band}" for band in bands]
 
 
-def _band_cells(rule: Rule, profile: Profile) -> pd.DataFrame:
+def _printed_bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     table = _own_centers(rule).set_axis(["center"], axis=1)
-    table["lower"], table["upper"] = naming.range_cells(rule.space, profile)
+    table["lower"], table["upper"] = naming.range_end_texts(rule.space, profile)
     (kind,) = rule.space.kinds
     above, up_to = boundaries(rule, profile)
     if rule.space.circle is not None:
@@ -206,10 +206,10 @@ def _band_cells(rule: Rule, profile: Profile) -> pd.DataFrame:
             table["up_to"] = list(map(markup.number, up_to))
         return table
     if isinstance(kind, Category):
-        cells = list(map(str, kind.show_breaks(above[1:])))
+        texts = list(map(str, kind.show_breaks(above[1:])))
     else:
-        cells = naming.break_cells(rule.space, profile, above[1:])
+        texts = naming.break_texts(rule.space, profile, above[1:])
     has_infinite_ends = type(kind) is Number
-    table["above"] = ["-inf" if has_infinite_ends else "", *cells]
-    table["up_to"] = [*cells, "inf" if has_infinite_ends else ""]
+    table["above"] = ["-inf" if has_infinite_ends else "", *texts]
+    table["up_to"] = [*texts, "inf" if has_infinite_ends else ""]
     return table

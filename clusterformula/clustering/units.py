@@ -189,7 +189,7 @@ def placed_coordinates(
 
 def dask_units_error() -> ClusterFormulaError:
     return ClusterFormulaError(
-        "unit= does not work on Dask, where a unit's rows may lie in different blocks. Compute "
+        "unit= does not work on Dask, where a unit's rows may lie in different chunks. Compute "
         "the units' means with groupby, cluster that table, and merge its labels back."
     )
 

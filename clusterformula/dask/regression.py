@@ -13,7 +13,7 @@ from typing import Any
 from statsmodels.genmod import families
 
 from clusterformula.chunks import Chunks
-from clusterformula.clustering.blockwise import first_summary, learn_partitions, merge_summaries
+from clusterformula.clustering.chunkwise import first_summary, learn_partitions, merge_summaries
 from clusterformula.clustering.method import Method
 from clusterformula.clustering.partition import Partition
 from clusterformula.columns import read_table

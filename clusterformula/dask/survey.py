@@ -19,8 +19,8 @@ from patsy.state import Center, Standardize
 from clusterformula.arrays import Floats
 from clusterformula.clustering.algorithms.distinct import WeightedRows
 from clusterformula.clustering.algorithms.geometry import Moments
-from clusterformula.clustering.blockwise import (
-    Levels,
+from clusterformula.clustering.chunkwise import (
+    SeenLevels,
     Sketch,
     first_summary,
     learn_partitions,
@@ -257,7 +257,7 @@ class _Findings(NamedTuple):
     examples: pd.DataFrame
     telling: pd.DataFrame
     """Rows that would expose an expression that depends on other blocks."""
-    sketches: dict[str, Sketch | Levels | None]
+    sketches: dict[str, Sketch | SeenLevels | None]
     """For each cluster term that is still to be learned."""
 
 
@@ -304,7 +304,7 @@ def _sorted_transforms(
             method = read_method(function.cluster_term, expressions.keywords(call, empty))
             if not has_stateful_argument:
                 refuse_scalar_arguments(call, expressions.evaluate(call.argument_list, empty))
-            if method.learns_by_blocks:
+            if method.learns_by_chunks:
                 clusters.append((call, method))
                 continue
         elif _is_scaler(function) and not has_stateful_argument:

@@ -65,7 +65,7 @@ def test_several_columns_are_refused():
 @pytest.mark.parametrize("sketch_rows", [2000, 200_000])
 def test_on_dask(monkeypatch, sketch_rows):
     dd = pytest.importorskip("dask.dataframe")
-    monkeypatch.setattr("clusterformula.clustering.blockwise._SKETCH_ROWS", sketch_rows)
+    monkeypatch.setattr("clusterformula.clustering.chunkwise._SKETCH_ROWS", sketch_rows)
     data = pd.DataFrame({"x": np.arange(20_000.0), "y": np.cos(np.arange(20_000))})
     frame = dd.from_pandas(data, npartitions=3)
     bands = data.x.groupby(pd.cut(data.x, [-1, 9000, 9001, np.inf], labels=False))

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import clusterformula as cf
 import clusterformula.dask
 from clusterformula import hcluster, kcluster  # noqa: F401
-from clusterformula.clustering import blockwise
+from clusterformula.clustering import chunkwise
 
 NAMES = ("young", "middle", "old")
 
@@ -102,7 +102,7 @@ def test_comparing_and_resampling(engine, data):
 
 
 def test_on_dask(data, monkeypatch):
-    monkeypatch.setattr(blockwise, "_SKETCH_ROWS", 60)
+    monkeypatch.setattr(chunkwise, "_SKETCH_ROWS", 60)
     frame = dd.from_pandas(data.assign(z=data.z.mask(data.index < 7)), npartitions=2)
     assert cf.kmeans(frame[["x", "w"]], names=NAMES).names == NAMES
     labels = list(NAMES)  # noqa: F841

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clusterformula as cf
-from clusterformula.clustering import blockwise
+from clusterformula.clustering import chunkwise
 from clusterformula.clustering.storage import _checksum
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -36,7 +36,7 @@ def test_low_and_high_are_by_cluster(data, learn):
 
 @pytest.mark.parametrize("sketch_rows", [40, 1000])
 def test_low_and_high_are_by_cluster_on_dask(data, monkeypatch, sketch_rows):
-    monkeypatch.setattr(blockwise, "_SKETCH_ROWS", sketch_rows)
+    monkeypatch.setattr(chunkwise, "_SKETCH_ROWS", sketch_rows)
     table = data[["x", "w"]]
     assert_extremes_by_cluster(cf.kmeans(dd.from_pandas(table, 3)), table)
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.clustering import blockwise
+from clusterformula.clustering import chunkwise
 
 ROWS = 120
 
@@ -63,8 +63,8 @@ def test_in_folds_and_bootstraps(table):
 
 @pytest.mark.parametrize("sketch_rows", [30, 1000])
 def test_on_dask(table, monkeypatch, sketch_rows):
-    monkeypatch.setattr(blockwise, "_SKETCH_ROWS", sketch_rows)
-    # Sorted, so that some blocks see a single value of the noise.
+    monkeypatch.setattr(chunkwise, "_SKETCH_ROWS", sketch_rows)
+    # Sorted, so that some chunks see a single value of the noise.
     noisy = table[["noise", "x"]].sort_values("noise", ignore_index=True)
     part = cf.kmeans(dd.from_pandas(noisy, 4))
     labels = part.assign(noisy.sort_values("x"))

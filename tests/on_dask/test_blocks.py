@@ -133,7 +133,7 @@ def test_means_from_sums_by_cluster_equal_those_in_memory(data, terms, adjusted)
 
 
 def test_refining_reads_only_the_clustering_columns(data, monkeypatch):
-    monkeypatch.setattr("clusterformula.clustering.blockwise._SKETCH_ROWS", 60)
+    monkeypatch.setattr("clusterformula.clustering.chunkwise._SKETCH_ROWS", 60)
     reads = []
 
     def read(_, columns=None):

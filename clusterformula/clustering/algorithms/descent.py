@@ -126,8 +126,8 @@ def contenders(grid: Grid, pool: Runs, count: int, margin: float) -> Runs:
 def _points_grouped_alike(labels: Ints, reference: Ints, k: int) -> Ints:
     """For each run, the points that its clusters share with their best matches in `reference`."""
     runs = len(labels)
-    cells = (labels + k * np.arange(runs)[:, None]) * k + reference
-    contingency = np.bincount(cells.ravel(), minlength=runs * k**2).reshape(runs, k, k)
+    pairs = (labels + k * np.arange(runs)[:, None]) * k + reference
+    contingency = np.bincount(pairs.ravel(), minlength=runs * k**2).reshape(runs, k, k)
     shared: Ints = contingency.max(axis=2).sum(axis=1)
     return shared
 

@@ -5,7 +5,7 @@ Distances divide each column by its entry in `scales`. An infinite scale leaves 
 Tell a constant with rounding error, such as 0.3 beside 0.1 + 0.2, from a column that varies.
 
 Standardising would stretch that error until it counted as much as any other column. Only the two
-ends of a column are needed, so the answer is the same however its rows are split into blocks.
+ends of a column are needed, so the answer is the same however its rows are split into chunks.
 """
 
 import math

@@ -71,13 +71,13 @@ _WEIGHT_BITS = 28
 _PACKED_BITS = 50
 # Empirical, and for speed alone (section `small`). Rows are added up by `bincount` if they hold so
 # few numbers, else by a dense product of so few terms, and else by a sparse one, which is slow to
-# set up. Clearing a cell of the dense matrix costs as much as so many terms.
+# set up. Clearing an entry of the dense matrix costs as much as so many terms.
 _FEW_AMOUNTS = 4000
 _FEW_TERMS = 1_500_000
 _TERMS_TO_CLEAR = 12
 # A block's product has at most `BLOCK_CELLS` times so many terms. OpenBLAS would copy the factors
 # of a larger one and spread it over threads, at a loss.
-_TERMS_PER_CELL = 14
+_TERMS_PER_ENTRY = 14
 
 # Empirical (section `worst`). Gaps are narrowed if a sample of so many points a cluster occupies
 # fewer than so many cells a cluster, of a coarse grid with so many cells to the radius. A false
@@ -228,7 +228,7 @@ class Grid:
         return factors
 
     def _blocks(self, centers: int) -> Iterator[slice]:
-        return blocks(self.size, max(centers, centers * (self.columns + 2) // _TERMS_PER_CELL))
+        return blocks(self.size, max(centers, centers * (self.columns + 2) // _TERMS_PER_ENTRY))
 
     def _labels(self, packed: Floats) -> Ints:
         labels = packed.astype(np.int64)

@@ -17,18 +17,18 @@ Sorted values as a convex curve of cumulative sums, kept free of cancellation.
 
 A least weight for every cluster of sorted values.
 
-Branch and bound over blocks of candidate cuts.
+Branch and bound over brackets of candidate cuts.
 
-Idea: each round bounds the gain of every partition whose j-th cut falls in a given block,
-discards the blocks that cannot beat a partition already found, and splits the rest. Once the
-surviving blocks hold few values, plain dynamic programming over those is exact.
+Idea: each round bounds the gain of every partition whose j-th cut falls in a given bracket,
+discards the brackets that cannot beat a partition already found, and splits the rest. Once the
+surviving brackets hold few values, plain dynamic programming over those is exact.
 
-Under a minimum size, a bound allows any cluster that some cuts in its two blocks would fill.
+Under a minimum size, a bound allows any cluster that some cuts in its two brackets would fill.
 
-Invariant: each cut of an optimal partition lies in one of that cut's surviving blocks.
+Invariant: each cut of an optimal partition lies in one of that cut's surviving brackets.
 
 Complexity: O(n) for the cumulative sums, and again whenever gaps must be closed. A round takes
-O(k m log m) for m surviving blocks a cut. Where pruning works, m is far below n; if nothing were
+O(k m log m) for m surviving brackets a cut. Where pruning works, m is far below n; if nothing were
 pruned, the last round would cost what plain dynamic programming does, O(k n log n).
 
 Source: `paths.py` gives that of the dynamic programme. `Curve.outline` derives the bound.
@@ -37,7 +37,7 @@ Nearly optimal cuts for every k up to some limit, from one dynamic programme.
 
 Idea: the best gain of j clusters up to a cut is the same whatever number of clusters follows. So
 if every cut has the same candidates, the gains for the largest k hold those for all the smaller.
-The candidates are the edges of equally loose blocks.
+The candidates are the edges of equally loose brackets.
 
 Invariant: the cuts are the best among the candidates, so they are optimal if every position is one.
 
@@ -56,29 +56,29 @@ from clusterformula.arrays import Floats, Ints, blocks, is_uniform, weighted_sum
 
 # Empirical, and for speed alone (section `line`): both trade NumPy's calls against their size.
 # Up to this many pairs of cuts are all tried at once.
-_DENSE_CELLS = 12_000
+_DENSE_PAIRS = 12_000
 # Each level of the recursion solves one end in this many.
 _STRIDE = 8
 
 # Floats' exponents end near 1023 either way, so both such a unit and its inverse are finite.
 _LARGEST_EXPONENT = 1000
-# A corner within this share of its block's end is moved onto the block's start. Such a sliver of
-# a cluster would divide rounding error by next to nothing.
+# A corner within this share of its bracket's end is moved onto the bracket's start. Such a
+# sliver of a cluster would divide rounding error by next to nothing.
 _SLIVER = 1e-9
-# Too small to matter beside a real looseness, but lets a block whose area underflows be split.
+# Too small to matter beside a real looseness, but lets a bracket whose area underflows be split.
 _LOOSENESS_PER_VALUE = 1e-200
 
-# Empirical, and for speed (sections `line` and `worst`). More blocks give tighter bounds and
+# Empirical, and for speed (sections `line` and `worst`). More brackets give tighter bounds and
 # fewer rounds, but each round costs more.
-_FIRST_BLOCKS_PER_CLUSTER = 6
-_EXTRA_FIRST_BLOCKS = 12
+_FIRST_BRACKETS_PER_CLUSTER = 6
+_EXTRA_FIRST_BRACKETS = 12
 _PIECES = 6
 # With no more values than this left for any cut, solving is cheaper than another round.
 _FEW_CANDIDATES = 100
-# Splitting stops once no block is this many times looser than wanted, or there are this many
-# times the blocks wanted.
+# Splitting stops once no bracket is this many times looser than wanted, or there are this many
+# times the brackets wanted.
 _MOST_LOOSENESS = 2.5
-_MOST_EXCESS_BLOCKS = 4
+_MOST_EXCESS_BRACKETS = 4
 
 # Shares of the total gain, which is known to a few times the machine epsilon of 2e-16.
 # Pruning allows ten times what counts as a tie, so that it discards no tied partition.
@@ -146,7 +146,7 @@ def best_gains(layers: list[Cuts]) -> list[Floats]:
     """For every candidate of every cut, the most that the clusters before it can gain."""
     gains: list[Floats] = [np.zeros(1)]
     for start, end in pairwise(layers):
-        gains.append(_best_steps(start, gains[-1], end).gains)
+        gains.append(_best_starts(start, gains[-1], end).gains)
     return gains
 
 
@@ -161,25 +161,25 @@ def best_path(layers: list[Cuts], gains: list[Floats], tolerance: float = 0.0) -
     return path[::-1]
 
 
-class _Steps(NamedTuple):
+class _BestStarts(NamedTuple):
     """The best gain at each end, and which start gives it."""
 
     gains: Floats
     starts: Ints
 
 
-def _best_steps(start: Cuts, before: Floats, end: Cuts) -> _Steps:
+def _best_starts(start: Cuts, before: Floats, end: Cuts) -> _BestStarts:
     """Solve evenly spaced ends, then search for the others only between those answers."""
     ends = len(end.weight)
-    if ends * len(before) <= _DENSE_CELLS or ends <= _STRIDE:
+    if ends * len(before) <= _DENSE_PAIRS or ends <= _STRIDE:
         end_by_row = end.take((slice(None), None))
         reached = gain(start, end_by_row) + before
         choice = reached.argmax(axis=1)
-        return _Steps(reached[np.arange(ends), choice], choice)
+        return _BestStarts(reached[np.arange(ends), choice], choice)
 
     solved = np.minimum(np.arange(0, ends + _STRIDE, _STRIDE), ends - 1)
     # Rounding error could put the answers out of order.
-    anchors = np.maximum.accumulate(_best_steps(start, before, end.take(solved)).starts)
+    anchors = np.maximum.accumulate(_best_starts(start, before, end.take(solved)).starts)
     # Each end tries `counts` starts from `first` on. All the trials lie in one flat array.
     first = np.repeat(anchors[:-1], _STRIDE)[:ends]
     counts = np.repeat(np.diff(anchors), _STRIDE)[:ends] + 1
@@ -190,7 +190,7 @@ def _best_steps(start: Cuts, before: Floats, end: Cuts) -> _Steps:
     best = np.maximum.reduceat(reached, offsets)
     winners = np.flatnonzero(reached == np.repeat(best, counts))
     first_winners = winners[np.searchsorted(winners, offsets)]
-    return _Steps(best, tried[first_winners])
+    return _BestStarts(best, tried[first_winners])
 
 
 @dataclass(frozen=True)
@@ -278,8 +278,8 @@ class Curve:
     def outline(self, edges: Ints) -> Cuts:
         """The edges, and between each two the corner where the curve's tangents meet.
 
-        A corner is the cut that would exist if the block's weight sat on its two extreme values.
-        Spreading weight outwards can only raise the gain, so corners bound all cuts in their block.
+        A corner is the cut that would exist if the bracket's weight sat on its two extreme values.
+        Spreading weight outwards can only raise the gain, so a corner bounds its bracket's cuts.
         """
         real = self.at(edges)
         low = self.value(edges[:-1])
@@ -296,7 +296,7 @@ class Curve:
         return outline
 
     def looseness(self, starts: Ints, stops: Ints) -> Floats:
-        """How far each block's corner may overstate a gain: the root of width times weight."""
+        """How far each bracket's corner may overstate a gain: the root of width times weight."""
         width = self.value(stops - 1) - self.value(starts)
         weight = self.weight(stops) - self.weight(starts)
         return np.sqrt(width * weight) + (stops - starts - 1) * _LOOSENESS_PER_VALUE
@@ -352,7 +352,7 @@ class Minimum(NamedTuple):
 
 
 class _Corners(NamedTuple):
-    """The outline's points that some blocks touch, and where each block's three begin in them."""
+    """The outline's points that some brackets touch, and where each one's three begin in them."""
 
     points: Ints
     first: Ints
@@ -377,16 +377,17 @@ def optimal_cuts(values: Floats, weights: Floats, k: int, minimum: Minimum | Non
 def _search(curve: Curve, k: int, minimum: Minimum | None) -> tuple[Ints | None, Ints]:
     """The optimal cuts; or else gaps so wide that they must be closed to resolve the rest."""
     edges = np.concatenate([[0], curve.forced, [len(curve.values)]])
-    count = _FIRST_BLOCKS_PER_CLUSTER * k + _EXTRA_FIRST_BLOCKS
-    edges = np.union1d(edges, split_blocks(curve, starts=edges[:-1], stops=edges[1:], count=count))
-    # For each cut, the blocks where it may still fall; block b runs from edges[b] to edges[b + 1].
+    count = _FIRST_BRACKETS_PER_CLUSTER * k + _EXTRA_FIRST_BRACKETS
+    added = split_brackets(curve, starts=edges[:-1], stops=edges[1:], count=count)
+    edges = np.union1d(edges, added)
+    # For each cut, the brackets where it may still fall. Bracket b is edges[b] to edges[b + 1].
     alive: list[Ints] = [np.arange(len(edges) - 1)] * (k - 1)
     cuts = None
     best_found = -np.inf
     wide_gaps: Ints = np.zeros(0, dtype=np.intp)
     while cuts is None:
         widths = edges[1:] - edges[:-1]
-        if all(widths[blocks].sum() <= max(_FEW_CANDIDATES, 2 * len(blocks)) for blocks in alive):
+        if all(widths[own].sum() <= max(_FEW_CANDIDATES, 2 * len(own)) for own in alive):
             cuts, best_found = _best_real_cuts(curve, edges, alive, minimum)
         else:
             alive, best_found = _prune(
@@ -409,9 +410,9 @@ def is_resolved(curve: Curve, reached: float) -> bool:
 def _prune(
     curve: Curve, *, edges: Ints, alive: list[Ints], best_found: float, minimum: Minimum | None
 ) -> tuple[list[Ints], float]:
-    """The blocks whose bound reaches the best real gain, and that gain, perhaps improved."""
+    """The brackets whose bound reaches the best real gain, and that gain, perhaps improved."""
     outline = curve.outline(edges)
-    corners = [_corners(blocks) for blocks in alive]
+    corners = [_corners(brackets) for brackets in alive]
     layers = [
         outline.take(slice(1)),
         *(outline.take(corner.points) for corner in corners),
@@ -436,29 +437,29 @@ def _prune(
     return survivors, best_found
 
 
-def _corners(blocks: Ints) -> _Corners:
-    """Block b has the outline's points 2b to 2b + 2, so adjacent blocks share one."""
-    is_adjacent = blocks[1:] == blocks[:-1] + 1
-    first = np.zeros(len(blocks), dtype=np.intp)
+def _corners(brackets: Ints) -> _Corners:
+    """Bracket b has the outline's points 2b to 2b + 2, so adjacent brackets share one."""
+    is_adjacent = brackets[1:] == brackets[:-1] + 1
+    first = np.zeros(len(brackets), dtype=np.intp)
     np.cumsum(np.where(is_adjacent, 2, 3), out=first[1:])
     points = np.empty(first[-1] + 3, dtype=np.intp)
     for offset in range(3):
-        points[first + offset] = 2 * blocks + offset
+        points[first + offset] = 2 * brackets + offset
     return _Corners(points, first)
 
 
-def _span(edges: Ints, blocks: Ints, corners: _Corners) -> tuple[Ints, Ints]:
-    """The first and the last position in the blocks that touch each corner."""
+def _span(edges: Ints, brackets: Ints, corners: _Corners) -> tuple[Ints, Ints]:
+    """The first and the last position in the brackets that touch each corner."""
     first = edges[corners.points // 2]
     last = first.copy()
-    # A block of one value has no position but its corners.
-    is_wide = edges[blocks + 1] - edges[blocks] > 1
-    blocks = blocks[is_wide]
+    # A bracket of one value has no position but its corners.
+    is_wide = edges[brackets + 1] - edges[brackets] > 1
+    brackets = brackets[is_wide]
     starts = corners.first[is_wide]
     # A shared corner is written twice, and keeps the wider end.
     for offset in range(3):
-        first[starts + offset] = edges[blocks]
-        last[starts + 2 - offset] = edges[blocks + 1]
+        first[starts + offset] = edges[brackets]
+        last[starts + 2 - offset] = edges[brackets + 1]
     return first, last
 
 
@@ -477,31 +478,31 @@ def _nearby_real_gain(
 def _refine(
     curve: Curve, edges: Ints, alive: list[Ints], minimum: Minimum | None
 ) -> tuple[Ints, list[Ints]]:
-    """Split the surviving blocks. Returns the new edges, and each cut's blocks among them."""
+    """Split the surviving brackets. Returns the new edges, and each cut's brackets among them."""
     in_use = np.zeros(len(edges) - 1, dtype=bool)
     in_use[np.concatenate(alive)] = True
     starts = edges[:-1][in_use]
     stops = edges[1:][in_use]
-    added = split_blocks(curve, starts=starts, stops=stops, count=_PIECES * len(starts))
+    added = split_brackets(curve, starts=starts, stops=stops, count=_PIECES * len(starts))
     if minimum is not None:
-        # A cut that the minimum pins has few blocks, and their width loosens every other bound.
-        added = np.concatenate([added, *(_even_pieces(edges, blocks) for blocks in alive)])
+        # A cut that the minimum pins has few brackets, and their width loosens every other bound.
+        added = np.concatenate([added, *(_even_pieces(edges, brackets) for brackets in alive)])
     finer = np.unique(np.concatenate([edges[[0, -1]], starts, stops, added]))
     first_child = np.searchsorted(finer, edges)
-    return finer, [_ranges(first_child[blocks], first_child[blocks + 1]) for blocks in alive]
+    return finer, [_ranges(first_child[brackets], first_child[brackets + 1]) for brackets in alive]
 
 
-def _even_pieces(edges: Ints, blocks: Ints) -> Ints:
-    """Edges that leave a cut with at least about `_FEW_CANDIDATES` blocks."""
-    pieces = _FEW_CANDIDATES // len(blocks) + 1
-    starts = edges[blocks, None]
-    widths = edges[blocks + 1, None] - starts
+def _even_pieces(edges: Ints, brackets: Ints) -> Ints:
+    """Edges that leave a cut with at least about `_FEW_CANDIDATES` brackets."""
+    pieces = _FEW_CANDIDATES // len(brackets) + 1
+    starts = edges[brackets, None]
+    widths = edges[brackets + 1, None] - starts
     added: Ints = starts + widths * np.arange(pieces) // pieces
     return added.ravel()
 
 
-def split_blocks(curve: Curve, *, starts: Ints, stops: Ints, count: int) -> Ints:
-    """Edges that make about `count` equally loose blocks, which isolates outliers and gaps."""
+def split_brackets(curve: Curve, *, starts: Ints, stops: Ints, count: int) -> Ints:
+    """Edges that make about `count` equally loose brackets, which isolates outliers and gaps."""
     while True:
         looseness = curve.looseness(starts, stops)
         wanted = looseness / (looseness.sum() / count or 1.0)
@@ -517,15 +518,15 @@ def split_blocks(curve: Curve, *, starts: Ints, stops: Ints, count: int) -> Ints
         stops = starts + widths * (piece + 1) // pieces
         starts += widths * piece // pieces
         are_single_values = len(starts) == (stops - starts).sum()
-        if are_single_values or len(starts) > _MOST_EXCESS_BLOCKS * count:
+        if are_single_values or len(starts) > _MOST_EXCESS_BRACKETS * count:
             return starts
 
 
 def _best_real_cuts(
     curve: Curve, edges: Ints, alive: list[Ints], minimum: Minimum | None
 ) -> tuple[Ints, float]:
-    """The best partition among all positions in the surviving blocks, and its gain."""
-    inner = [np.unique(_ranges(edges[blocks], edges[blocks + 1] + 1)) for blocks in alive]
+    """The best partition among all positions in the surviving brackets, and its gain."""
+    inner = [np.unique(_ranges(edges[brackets], edges[brackets + 1] + 1)) for brackets in alive]
     positions = [edges[:1], *inner, edges[-1:]]
     layers = [curve.at(candidates) for candidates in positions]
     if minimum is not None:
@@ -567,7 +568,7 @@ class CutsForEveryK:
         ends = np.array([0, len(values)])
         candidates: Ints = np.arange(len(values) + 1)
         if len(values) > count:
-            starts = split_blocks(self._curve, starts=ends[:1], stops=ends[1:], count=count)
+            starts = split_brackets(self._curve, starts=ends[:1], stops=ends[1:], count=count)
             candidates = np.union1d(ends, starts)
         self._positions = [ends[:1], *[candidates] * most_clusters]
         self._layers = [self._curve.at(ends[:1]), *[self._curve.at(candidates)] * most_clusters]

@@ -14,7 +14,7 @@ from clusterformula.clustering.algorithms.distinct import WeightedRows
 # 9 million pairs, which take about as long as clustering a large table.
 MOST_ROWS = 3_000
 _FEWEST_IN_A_CLUSTER = 20
-_BLOCK_ROWS = 256
+_BATCH_ROWS = 256
 
 
 def mean_silhouette(rows: WeightedRows, labels: Ints, scales: Floats, row_weight: float) -> float:
@@ -35,8 +35,8 @@ def mean_silhouette(rows: WeightedRows, labels: Ints, scales: Floats, row_weight
     labels = labels[positions]
     members = np.zeros((len(labels), len(totals)))
     members[np.arange(len(labels)), labels] = weights
-    blocks = np.split(points, range(_BLOCK_ROWS, len(points), _BLOCK_ROWS))
-    sums = np.concatenate([cdist(block, points) @ members for block in blocks])
+    batches = np.split(points, range(_BATCH_ROWS, len(points), _BATCH_ROWS))
+    sums = np.concatenate([cdist(batch, points) @ members for batch in batches])
     own = np.arange(len(labels)), labels
     with np.errstate(divide="ignore", invalid="ignore"):
         within = sums[own] / (totals[labels] - own_weights)

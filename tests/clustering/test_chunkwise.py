@@ -1,4 +1,4 @@
-"""Learning block by block, on a list of frames and with a sketch small enough to need refining."""
+"""Learning chunk by chunk, on a list of frames and with a sketch small enough to need refining."""
 
 from functools import partial
 
@@ -8,32 +8,32 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
-from clusterformula.clustering.blockwise import Sketch, learn_partitions
+from clusterformula.clustering.chunkwise import Sketch, learn_partitions
 from clusterformula.clustering.given import GivenCenters
 from clusterformula.clustering.kmeans import KMeans
 from clusterformula.columns import read_table
 
 
-class ListedBlocks:
+class ListedChunks:
     def __init__(self, frame):
-        self.blocks = [frame.iloc[start : start + 1000] for start in range(0, len(frame), 1000)]
+        self.chunks = [frame.iloc[start : start + 1000] for start in range(0, len(frame), 1000)]
         self.passes = 0
 
     def reduce(self, summarise, merge):
         self.passes += 1
-        return merge([found for found in map(summarise, self.blocks) if found is not None])
+        return merge([found for found in map(summarise, self.chunks) if found is not None])
 
 
 def learn(frame, method, weights=None, **options):
-    blocks = ListedBlocks(frame)
+    chunks = ListedChunks(frame)
     reader = partial(read_table, weights=weights)
-    sketch = blocks.reduce(lambda block: Sketch.of(*reader(block), method), Sketch.merge)
-    return learn_partitions(blocks, {"a": sketch}, {"a": reader}, **options)["a"], blocks.passes
+    sketch = chunks.reduce(lambda chunk: Sketch.of(*reader(chunk), method), Sketch.merge)
+    return learn_partitions(chunks, {"a": sketch}, {"a": reader}, **options)["a"], chunks.passes
 
 
 @pytest.fixture
 def small_sketch(monkeypatch):
-    monkeypatch.setattr("clusterformula.clustering.blockwise._SKETCH_ROWS", 60)
+    monkeypatch.setattr("clusterformula.clustering.chunkwise._SKETCH_ROWS", 60)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_refining_reaches_the_means_of_all_rows(small_sketch, groups, columns):
     assert passes == 3
 
 
-def test_ranges_cover_all_blocks(small_sketch, groups):
+def test_ranges_cover_all_chunks(small_sketch, groups):
     part, _ = learn(groups[["a"]], KMeans(k=3))
     ranges = groups.a.groupby((groups.a / 20).round()).agg(["min", "max"])
     assert_array_equal(part.geometry()[["lower", "upper"]], ranges)
@@ -104,7 +104,7 @@ def test_a_sketch_that_holds_every_row_needs_no_more_passes(groups):
 def test_a_fold_is_refined_only_if_its_sample_is_small(
     small_sketch, groups, monkeypatch, method, expected_passes
 ):
-    monkeypatch.setattr("clusterformula.clustering.blockwise._ENOUGH_ROWS_PER_CLUSTER", 18)
+    monkeypatch.setattr("clusterformula.clustering.chunkwise._ENOUGH_ROWS_PER_CLUSTER", 18)
     part, passes = learn(groups, method, only_labels=True)
     assert passes == expected_passes
     assert_array_equal(part.assign(groups), learn(groups, method)[0].assign(groups))

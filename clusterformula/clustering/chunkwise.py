@@ -1,9 +1,9 @@
-"""One pass over blocks of rows, which sums them by the clusters of some rules.
+"""One pass over chunks of rows, which sums them by the clusters of some rules.
 
-Learning from rows that come in blocks: search a bounded sketch, then refine in a few passes.
+Learning from rows that come in chunks: search a bounded sketch, then refine in a few passes.
 
-The caller owns the blocks. In one pass it reduces them with `first_summary` and `merge_summaries`,
-and then hands the results to `learn_partitions`. A method must have `learns_by_blocks`; one with a
+The caller owns the chunks. In one pass it reduces them with `first_summary` and `merge_summaries`,
+and then hands the results to `learn_partitions`. A method must have `learns_by_chunks`; one with a
 `known_partition` needs no sketch.
 """
 
@@ -49,12 +49,12 @@ from clusterformula.errors import ClusterFormulaError
 _Summary = TypeVar("_Summary")
 
 Reader = Callable[[Any], tuple[Columns, Floats | None]]
-"""From a block to its clustering columns and their weights."""
+"""From a chunk to its clustering columns and their weights."""
 
 # A sketch holds at most this many rows, and at most 16 MB of coordinates.
 _SKETCH_ROWS = 200_000
-_SKETCH_CELLS = 2_000_000
-# The blocks' samples hold this many times a sketch's rows in all, but each at least this share.
+_SKETCH_COORDINATES = 2_000_000
+# The chunks' samples hold this many times a sketch's rows in all, but each at least this share.
 _SURPLUS = 4
 _LEAST_SHARE = 1 / 4
 _FEWEST_PILOT_ROWS = 1000
@@ -79,15 +79,15 @@ class Tally(NamedTuple):
 
 
 class Tallier(NamedTuple):
-    """Tallies a block. A profile takes several times as long as the rest."""
+    """Tallies a chunk. A profile takes several times as long as the rest."""
 
     rule: Rule
     reader: Reader
     needs_profile: bool
 
-    def tally(self, block: Any) -> Tally | None:
+    def tally(self, chunk: Any) -> Tally | None:
         rule = self.rule
-        columns, weights = self.reader(block)
+        columns, weights = self.reader(chunk)
         values, weights = usable_rows(rule.space.conform(columns), weights)
         if not len(values[0]):
             return None
@@ -111,40 +111,40 @@ def _in_runs(rows: WeightedRows, labels: Ints) -> tuple[WeightedRows, Ints]:
     return rows.take(order), labels[order]
 
 
-def tallies(blocks: Chunks[Any], talliers: Mapping[str, Tallier]) -> dict[str, Tally]:
-    return blocks.reduce(partial(_tally_block, talliers), _merge_tallies)
+def tallies(chunks: Chunks[Any], talliers: Mapping[str, Tallier]) -> dict[str, Tally]:
+    return chunks.reduce(partial(_tally_chunk, talliers), _merge_tallies)
 
 
-def _tally_block(talliers: Mapping[str, Tallier], block: Any) -> dict[str, Tally]:
-    found = {key: tallier.tally(block) for key, tallier in talliers.items()}
+def _tally_chunk(talliers: Mapping[str, Tallier], chunk: Any) -> dict[str, Tally]:
+    found = {key: tallier.tally(chunk) for key, tallier in talliers.items()}
     return {key: tally for key, tally in found.items() if tally is not None}
 
 
-def _merge_tallies(by_block: list[dict[str, Tally]]) -> dict[str, Tally]:
+def _merge_tallies(by_chunk: list[dict[str, Tally]]) -> dict[str, Tally]:
     by_key = defaultdict(list)
-    for found in by_block:
+    for found in by_chunk:
         for key, tally in found.items():
             by_key[key].append(tally)
     return {key: reduce(Tally.merged, own) for key, own in by_key.items()}
 
 
-class Levels(NamedTuple):
-    """What a first pass finds in place of a sketch, since blocks may have different levels."""
+class SeenLevels(NamedTuple):
+    """What a first pass finds in place of a sketch, since chunks may have different levels."""
 
     method: Method
     kinds: tuple[ColumnKind, ...]
 
     @classmethod
-    def merge(cls, found: Sequence["Sketch | Levels"]) -> "Levels":
-        if not all(isinstance(own, Levels) for own in found):
+    def merge(cls, found: Sequence["Sketch | SeenLevels"]) -> "SeenLevels":
+        if not all(isinstance(own, SeenLevels) for own in found):
             kind = next(kind for own in found for kind in own.kinds if has_levels([kind]))
             raise ClusterFormulaError(
-                f"{kind.name!r} holds {kind.contents} in only some blocks. Give it one dtype."
+                f"{kind.name!r} holds {kind.contents} in only some chunks. Give it one dtype."
             )
         by_column = zip(*(own.kinds for own in found), strict=True)
         return cls(found[0].method, tuple(map(joined_kind, by_column)))._bounded()
 
-    def _bounded(self) -> "Levels":
+    def _bounded(self) -> "SeenLevels":
         """An identifier is refused before all its values have been gathered."""
         for kind in self.kinds:
             if isinstance(kind, Category) and len(kind.levels) > MOST_LEVELS:
@@ -153,21 +153,21 @@ class Levels(NamedTuple):
 
 
 def first_summary(
-    columns: Columns, weights: Floats | None, method: Method, block_count: int = 1
-) -> "Sketch | Levels | None":
-    """What the first pass keeps of a block. None if it has no usable rows."""
+    columns: Columns, weights: Floats | None, method: Method, chunk_count: int = 1
+) -> "Sketch | SeenLevels | None":
+    """What the first pass keeps of a chunk. None if it has no usable rows."""
     if not has_levels(columns.kinds):
-        return Sketch.of(columns, weights, method, block_count)
+        return Sketch.of(columns, weights, method, chunk_count)
     if not is_usable(columns, None).any():
         return None
-    return Levels(method, narrowed(columns).kinds)._bounded()
+    return SeenLevels(method, narrowed(columns).kinds)._bounded()
 
 
-def merge_summaries(found: list["Sketch | Levels"]) -> "Sketch | Levels":
+def merge_summaries(found: list["Sketch | SeenLevels"]) -> "Sketch | SeenLevels":
     sketches = [own for own in found if isinstance(own, Sketch)]
     if len(sketches) == len(found):
         return Sketch.merge(sketches)
-    return Levels.merge(found)
+    return SeenLevels.merge(found)
 
 
 class Sketch(NamedTuple):
@@ -181,16 +181,16 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(
-        cls, columns: Columns, weights: Floats | None, method: Method, block_count: int = 1
+        cls, columns: Columns, weights: Floats | None, method: Method, chunk_count: int = 1
     ) -> "Sketch | None":
-        """None for a block without usable rows. One of many blocks keeps a smaller sample."""
-        method.check_blockwise()
+        """None for a chunk without usable rows. One of many chunks keeps a smaller sample."""
+        method.check_chunkwise()
         kinds = method.kinds_of(columns)
         try:
             rows = training_rows(kinds, columns, weights)
         except TooFewRowsError:
             return None
-        share = min(max(_SURPLUS / block_count, _LEAST_SHARE), 1.0)
+        share = min(max(_SURPLUS / chunk_count, _LEAST_SHARE), 1.0)
         return cls(method, kinds, Moments.of(rows), rows, is_whole=True)._bounded(share)
 
     @classmethod
@@ -224,7 +224,7 @@ class Sketch(NamedTuple):
         return not self.method.is_fixed and len(self.rows.weights) >= _ENOUGH_ROWS_PER_CLUSTER * k
 
     def _bounded(self, share: float = 1.0) -> "Sketch":
-        size = min(_SKETCH_ROWS, _SKETCH_CELLS // len(self.rows.values))
+        size = min(_SKETCH_ROWS, _SKETCH_COORDINATES // len(self.rows.values))
         if len(self.rows.weights) <= size:
             return self
         scales = self.space.scales
@@ -239,8 +239,8 @@ class Sketch(NamedTuple):
 
 
 def learn_partitions(
-    blocks: Chunks[Any],
-    summaries: Mapping[str, Sketch | Levels],
+    chunks: Chunks[Any],
+    summaries: Mapping[str, Sketch | SeenLevels],
     readers: Mapping[str, Reader],
     *,
     only_labels: bool = False,
@@ -250,7 +250,7 @@ def learn_partitions(
     A fold needs `only_labels`. Where its sample locates the centres well, that takes no pass, and
     the profile is the sample's.
     """
-    sketches = {key: _as_sketch(blocks, own, readers[key]) for key, own in summaries.items()}
+    sketches = {key: _as_sketch(chunks, own, readers[key]) for key, own in summaries.items()}
     partitions = {key: sketch.partition() for key, sketch in sketches.items()}
     rules = {}
     for key, sketch in sketches.items():
@@ -265,7 +265,7 @@ def learn_partitions(
             needs_profile = passes_made > 0 or sketches[key].method.is_fixed
             talliers[key] = Tallier(rule, readers[key], needs_profile)
         rules = {}
-        for key, tally in tallies(blocks, talliers).items():
+        for key, tally in tallies(chunks, talliers).items():
             rule = talliers[key].rule
             refined, saving = _refined(sketches[key], rule, tally.pulls)
             if tally.profile is None:
@@ -280,16 +280,16 @@ def learn_partitions(
     return partitions
 
 
-def _as_sketch(blocks: Chunks[Any], summary: Sketch | Levels, reader: Reader) -> Sketch:
+def _as_sketch(chunks: Chunks[Any], summary: Sketch | SeenLevels, reader: Reader) -> Sketch:
     """Categorical columns take a pass of their own, once all their levels are known."""
     if isinstance(summary, Sketch):
         return summary
     require_clusterable(summary.kinds)
-    return blocks.reduce(partial(_sketch_block, summary, reader), Sketch.merge)
+    return chunks.reduce(partial(_sketch_chunk, summary, reader), Sketch.merge)
 
 
-def _sketch_block(levels: Levels, reader: Reader, block: Any) -> Sketch | None:
-    columns, weights = reader(block)
+def _sketch_chunk(levels: SeenLevels, reader: Reader, chunk: Any) -> Sketch | None:
+    columns, weights = reader(chunk)
     return Sketch.of(conformed(columns, levels.kinds), weights, levels.method)
 
 
