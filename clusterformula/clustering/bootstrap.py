@@ -1,9 +1,8 @@
-"""k-means on resamples of a large table: a search on cells, settled on the rows near a boundary.
+"""Whether clusters come back when the rows are resampled.
 
-The search starts afresh, and the cells owe nothing to the original clusters, so neither can
-flatter them. Cells alone would understate stability: a whole cell changes sides at once.
-
-Whether clusters come back when the rows are resampled.
+A `Bootstrap` serves `cf.stability`. Each sample is a new weight for every distinct row, drawn as
+`resampling.py` says. It is scaled and clustered afresh, and no search starts from the original
+clusters, which would flatter them. A large table of few columns is searched on cells.
 """
 
 from dataclasses import replace
@@ -52,7 +51,13 @@ class Relabelled(NamedTuple):
 
 
 class CellBootstrap:
-    """`labels` are those that `rule` gives the distinct `rows`."""
+    """k-means on resamples of a large table: a search on cells, settled on rows near a boundary.
+
+    The cells owe nothing to the original clusters, so they cannot flatter them. Cells alone would
+    understate stability: a whole cell changes sides at once.
+
+    `labels` are those that `rule` gives the distinct `rows`.
+    """
 
     def __init__(
         self, method: KMeans, rule: Rule, rows: WeightedRows, labels: Ints, cells: RowCells

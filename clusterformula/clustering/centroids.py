@@ -1,13 +1,10 @@
-"""Turn circles and spheres to a position that the rows decide, and not the zero of their scale.
+"""k-means on training rows: the algorithm that suits their space, and the rule for what it finds.
 
-A search draws its samples, and a tree breaks its ties, by the coordinates. On turned rows they do
-so alike wherever the user's hours or longitudes start.
+`kmeans_clustering` gives `Breaks` on a line, and otherwise `NearestCenter`, or `Arcs` where that
+would split a cluster on a circle. `SizedKMeans` does the same with a least size for every cluster.
+Any method can use `count_separate_groups` and `turned`.
 
-Training rows that lie on one circle, whose k-means clusters are arcs.
-
-k-means on training rows, and the count of separate groups that any method can use.
-
-k-means on training rows, with a least size for every cluster.
+Invariant: where a column wraps, the clusters do not depend on where its scale starts.
 """
 
 from collections.abc import Mapping
@@ -55,6 +52,12 @@ SIZE_ROUNDING = 1e-10
 
 @dataclass(frozen=True)
 class Turned:
+    """Circles and spheres turned to a position that the rows decide, not the zero of their scale.
+
+    A search draws its samples, and a tree breaks its ties, by the coordinates. On turned rows they
+    do so alike wherever the user's hours or longitudes start.
+    """
+
     rows: WeightedRows
     """Distinct, and in their own order."""
     values: Floats
@@ -142,6 +145,8 @@ def lies_on_circle(training: Training) -> bool:
 
 @dataclass(frozen=True)
 class Circle:
+    """Training rows that lie on one circle, whose k-means clusters are arcs."""
+
     training: Training
     cycle: Cycle
     phases: Floats
@@ -269,6 +274,8 @@ class MinSizeError(TooFewRowsError):
 
 
 class SizedKMeans(NamedTuple):
+    """k-means with a least size for every cluster. Plain clusters that meet it are kept."""
+
     training: Training
     min_size: float
     """As the user wrote it."""

@@ -1,10 +1,11 @@
-"""One pass over chunks of rows, which sums them by the clusters of some rules.
-
-Learning from rows that come in chunks: search a bounded sketch, then refine in a few passes.
+"""Learning from rows that come in chunks: search a bounded sketch, then refine in a few passes.
 
 The caller owns the chunks. In one pass it reduces them with `first_summary` and `merge_summaries`,
-and then hands the results to `learn_partitions`. A method must have `learns_by_chunks`; one with a
-`known_partition` needs no sketch.
+and then hands the results to `learn_partitions`. Each further pass sums the rows by the clusters
+of every rule at once.
+
+A method must have `learns_by_chunks`; one with a `known_partition` needs no sketch. Nothing that
+is kept grows with the rows, and a sketch that holds every distinct row needs no refining.
 """
 
 from collections import defaultdict

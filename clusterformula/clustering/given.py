@@ -1,8 +1,7 @@
-"""Cut points that the user gives. Only the mean of each band is learned.
+"""Methods whose clusters are given: as cut points, as centres, or as a whole partition.
 
-Centres that the user gives. Only the scaling is learned.
-
-A partition learned earlier, reused as it is.
+Each is chosen by its keyword: ``breaks=``, ``centers=`` or ``partition=``. What is given sets k,
+and is never moved. It is stored once, in the partition, and `from_state` reads it back from there.
 """
 
 from collections.abc import Mapping
@@ -36,6 +35,8 @@ from clusterformula.errors import ClusterFormulaError
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GivenBreaks(Method, tag="given breaks"):
+    """Cut points that the user gives. Only the mean of each band is learned."""
+
     breaks: Any
     """Ascending numbers or times."""
 
@@ -180,6 +181,8 @@ def _parsed(value: Any, kind: ColumnKind) -> Any:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GivenCenters(Method, tag="given centres"):
+    """Centres that the user gives. Only the scaling is learned."""
+
     centers: Any
     """Any table, with one row per cluster."""
 
@@ -282,6 +285,8 @@ def _read_centers(centers: Any, space: Space) -> Columns:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReusedPartition(Method, tag="reused partition"):
+    """A partition learned earlier, reused as it is."""
+
     partition: Partition
 
     selected_by = "partition"

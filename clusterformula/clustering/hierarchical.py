@@ -1,4 +1,8 @@
-"""A cut of an agglomerative tree."""
+"""The hierarchical method: a cut of an agglomerative tree, at k clusters or at a height.
+
+The tree is built once, and serves every k. A new row joins the cluster of its nearest training
+row, so the rule holds those rows, unless the clusters are intervals of one column.
+"""
 
 import numbers
 from dataclasses import dataclass

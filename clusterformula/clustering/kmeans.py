@@ -1,6 +1,7 @@
-"""k-means: exact on one column, and a seeded search on several.
+"""The k-means methods: exact on one column, and a seeded search on several.
 
-k-means in which every cluster has a least size.
+These classes check the options, and say how a method behaves in folds, resamples and chunks.
+`centroids.py` does the clustering. ``min_size=`` selects `MinSizeKMeans`.
 """
 
 import math
@@ -72,6 +73,8 @@ def _is_seed(seed: int) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MinSizeKMeans(KMeans, tag="k-means with a minimum size"):
+    """k-means in which every cluster has a least size."""
+
     min_size: float
     """Rows or weight; below 1, a share of them."""
 

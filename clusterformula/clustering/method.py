@@ -1,6 +1,9 @@
-"""What a learner can do, and the learners that wrap another.
+"""What every clustering method can do, and the learners that apply one to rows.
 
-What every method can do, and the learner that applies one to distinct rows.
+A `Method` is frozen, and holds only options. `Method.learner` sorts and scales the rows once, and
+the `Learner` then gives a rule or a whole partition for any k. Most methods define only `cluster`,
+and get a `RowLearner`. Units and rounding noise are dealt with by learners that wrap it, so
+`cluster` sees neither.
 """
 
 from collections.abc import Iterator, Mapping

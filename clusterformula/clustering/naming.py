@@ -1,6 +1,8 @@
-"""The ranges and boundaries of one column's clusters, in words.
+"""Clusters in words: their default names, and the ranges and boundaries of one column.
 
-The clusters' default names. They are distinct, and no longer than asked for.
+`cluster_names` tries a range, a level, a centre and a few traits in turn, and falls back on
+numbers. The names are distinct, and no longer than asked for if a number fits. A range is rounded
+outwards, so that it holds its rows, with as few digits as keep it apart from the next.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Checks on the options of a method."""
+"""Checks on the options of a method, and the errors that several methods share.
+
+A `check_` function only refuses. A `checked_` one also returns the value in builtin types.
+"""
 
 import numbers
 from collections import Counter

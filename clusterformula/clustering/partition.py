@@ -1,6 +1,8 @@
-"""Giving a partition's columns other names.
+"""The one fitted state: engines store it, tables read it, JSON holds it.
 
-The one fitted state: engines store it, tables read it, JSON holds it.
+A `Partition` is a rule and a profile of the training rows, with any tree, units and names. It
+never changes, and its arrays are read-only. Its tables come from `tables.py`, its default names
+from `naming.py`, and its JSON from `storage.py`.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,6 +1,8 @@
-"""What the training rows of each cluster looked like.
+"""What a partition keeps of its training rows, beside the rule.
 
-What a partition keeps of the hierarchy that it was cut from.
+A `Profile` has each cluster's size, spread and ranges. They name the clusters, and tell whether a
+new row lies outside what training saw. The profiles of chunks under one rule merge into that of
+all their rows.
 """
 
 from itertools import pairwise
@@ -178,6 +180,8 @@ def along_arcs(coordinates: Table, labels: Ints, rule: Rule) -> Floats:
 
 
 class Tree(NamedTuple):
+    """What a partition keeps of the hierarchy that it was cut from."""
+
     linkage: str
     """Its name, such as "ward"."""
     dendrogram: Dendrogram

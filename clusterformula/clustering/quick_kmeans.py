@@ -1,17 +1,8 @@
-"""Small cells of neighbouring rows, on which k-means behaves as it does on the rows.
+"""k-means for the many clusterings of a choice of k: one summary of the rows serves every k.
 
-Idea: lay a square grid over the scaled rows, and replace the rows of each square by their mean and
-total weight. The squares' width follows the error that k clusters leave, and not the table's
-range, so an outlier gets a cell of its own and costs the other rows nothing.
-
-Invariant: for clusters made of whole cells, the means are those of the rows, and the objective is
-less by a constant: the sum of squares within cells.
-
-Complexity: O(n d) for each of a few widths tried.
-
-Source: Har-Peled and Mazumdar (2004), "On coresets for k-means and k-median clustering".
-
-k-means for the many clusterings of a choice of k: one summary of the rows serves every k.
+`quickened` gives a method that searches such a summary: shared candidate cuts on one column, cells
+on a few, and a weighted sample on many. Its clusters are nearly as good as a full search's, but
+not the same, so they serve only folds. The bootstrap uses `cells_for` too.
 """
 
 from collections.abc import Sequence
@@ -86,9 +77,21 @@ class RowCells(NamedTuple):
 def cells_for(
     rows: WeightedRows, scales: Floats, *, k: int, count: float, blur: float
 ) -> RowCells | None:
-    """At least about `count` cells, or None if that would save little.
+    """Small cells of neighbouring rows, on which k-means behaves as it does on the rows.
 
-    The sum of squares within them is at most about the share `blur` of that within `k` clusters.
+    There are at least about `count`, or None is returned if that would save little. The sum of
+    squares within them is at most about the share `blur` of that within `k` clusters.
+
+    Idea: lay a square grid over the scaled rows, and replace the rows of each square by their mean
+    and total weight. The squares' width follows the error that k clusters leave, and not the
+    table's range, so an outlier gets a cell of its own and costs the other rows nothing.
+
+    Invariant: for clusters made of whole cells, the means are those of the rows, and the objective
+    is less by a constant: the sum of squares within cells.
+
+    Complexity: O(n d) for each of a few widths tried.
+
+    Source: Har-Peled and Mazumdar (2004), "On coresets for k-means and k-median clustering".
     """
     most = len(rows.weights) / _FEWEST_ROWS_PER_CELL
     if count > most:

@@ -1,4 +1,8 @@
-"""What a bootstrap draws: single observations, or whole groups of rows."""
+"""What a bootstrap draws: single observations, or whole groups of rows.
+
+A `Resampler` gives a sample as a weight for each distinct row, so no rows are copied. It also says
+how many independent rows the table is worth. `Bootstrap` picks one from the `Dependence`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol

@@ -1,14 +1,8 @@
-"""What every rule can do.
+"""Rules, which give any row its cluster.
 
-A row joins its nearest centre. A tie goes to the lower level.
-
-A row joins the site with the least squared distance plus squared lift. A tie goes low.
-
-A row joins the cluster of its nearest training row. A tie goes to the lower level.
-
-Intervals of the one coordinate that varies.
-
-Arcs of one circular column.
+A `Rule` is a space, centres, and whatever other arrays it needs. Those and its tag are all that is
+stored, so a released tag or field never changes. A subclass defines `label_coordinates`; `label`
+matches and encodes the columns, and gives an incomplete row -1.
 """
 
 from abc import ABC, abstractmethod
@@ -107,12 +101,16 @@ class Rule(ABC):
 
 @dataclass(frozen=True, eq=False)
 class NearestCenter(Rule, tag="nearest center"):
+    """A row joins its nearest centre. A tie goes to the lower level."""
+
     def label_coordinates(self, coordinates: Table) -> Ints:
         return nearest_center(coordinates, self.centers, self.space.scales).labels
 
 
 @dataclass(frozen=True, eq=False)
 class NearestSite(Rule, tag="nearest site"):
+    """A row joins the site with the least squared distance plus squared lift. A tie goes low."""
+
     sites: Floats
     """Points at or near the centres, in their shape and units."""
     lifts: Floats
@@ -128,6 +126,8 @@ class NearestSite(Rule, tag="nearest site"):
 
 @dataclass(frozen=True, eq=False)
 class NearestRow(Rule, tag="nearest row"):
+    """A row joins the cluster of its nearest training row. A tie goes to the lower level."""
+
     rows: Floats
     """The distinct training rows, shape (coordinates, rows)."""
     row_labels: Ints
@@ -187,6 +187,8 @@ class NearestRow(Rule, tag="nearest row"):
 
 @dataclass(frozen=True, eq=False)
 class Breaks(Rule, tag="breaks"):
+    """Intervals of the one coordinate that varies."""
+
     breaks: Floats
     """The k - 1 ascending boundaries. A value on one belongs to the lower level."""
 
@@ -228,6 +230,8 @@ def _to_14_digits(value: float, size: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Arcs(Rule, tag="arcs"):
+    """Arcs of one circular column."""
+
     ends: Floats
     """By level, the last phase that belongs to it. The next arc round the circle begins there."""
 

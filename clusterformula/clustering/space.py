@@ -1,6 +1,8 @@
-"""The option ``scale=``: whether to standardise, or what to divide each column by.
+"""The space that is clustered: the columns' kinds, and what distances divide each coordinate by.
 
-The space that is clustered: the columns' kinds, and what distances divide each coordinate by.
+A kind encodes its columns as coordinates: a number has one, a circle two, and a category one for
+each level. `layout` says which are whose. Rows and centres stay unscaled; only distances use the
+scales. The option ``scale=`` says whether to standardise, or what to divide each column by.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

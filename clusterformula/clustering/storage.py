@@ -1,4 +1,8 @@
-"""The JSON form of a partition. Python writes floats with enough digits to keep every bit."""
+"""The JSON form of a partition, written by `dump` and read by `load`.
+
+Python writes floats with enough digits to keep every bit. `load` reads every earlier version, and
+runs no code. It refuses text whose checksum does not match, or whose arrays do not fit each other.
+"""
 
 import hashlib
 import json

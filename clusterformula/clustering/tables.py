@@ -1,6 +1,8 @@
-"""Where one cluster of a single column ends and the next begins, for any row that may come.
+"""The tables that a partition shows: of its clusters, and of where rows lie among them.
 
-The tables that a partition shows: of its clusters, and of where rows lie among them.
+`centers`, `geometry` and `locations` hold values, and `report` is what is printed. They take a
+partition's parts, and `Partition` calls them. On one column a cluster has both a range, which its
+training rows cover, and `boundaries`, which hold for any row that may come.
 """
 
 from typing import Any

@@ -1,4 +1,9 @@
-"""The rows that a method learns from."""
+"""The rows that a method learns from, and what it finds in them.
+
+A row is usable if it is complete and carries weight. `training_rows` encodes those and merges the
+equal ones, so a method never sees their order. `Training` adds the space that they lie in, and a
+method answers with a `Clustering`.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,4 +1,9 @@
-"""Clustering whole units: their means, and the cluster that each was given."""
+"""Clustering whole units: their means, and the cluster that each was given.
+
+With ``unit=``, a method clusters the `UnitMeans`, in which each unit counts once. They are the
+same to the bit in any row order. `Membership` remembers the training units' clusters, and a
+`UnitRule` keeps those and places a new unit by its mean.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,21 +1,8 @@
-"""The best way to cut a circle of a few distinct points into k arcs.
+"""k-means on a circle, where each cluster is an arc.
 
-Idea: some point starts an arc. Open the circle at each in turn, and cut the line that results by
-dynamic programming. The error is that of k-means in the plane, in which the points lie.
-
-Invariant: no k arcs that meet the minimum have a smaller sum of squares, but for rounding error.
-
-Complexity: O(k m^3) time and O(m^3) memory for m points.
-
-Good arcs of a circle with too many distinct points to try every way of cutting it.
-
-Idea: open the circle at a few places from which k arcs can meet the minimum, and cut each line
-that results exactly. That measures distance along the circle, so the best of them are then
-improved in the plane: all cuts move at once, by dynamic programming over places near them.
-
-Invariant: every arc meets the minimum, and arcs are found whenever some exist.
-
-Complexity: O(n log n + k n) to find the openings, then a bounded number of line problems.
+The error is that of k-means in the plane, in which the points lie. Each arc may need a least
+weight. `best_arcs` is exact, and serves up to `MOST_POINTS` distinct points. `ArcSearch` finds
+good arcs among more.
 """
 
 import numpy as np
@@ -39,9 +26,17 @@ _SEARCH_DECIMALS = 12
 
 
 def best_arcs(rows: WeightedRows, k: int, least: float = 0.0) -> Ints:
-    """A label for each row. The rows lie on a circle round the origin.
+    """A label for each row, for the best `k` arcs. The rows lie on a circle round the origin.
 
     Each arc gets a weight of at least `least`, which some `k` arcs must allow.
+
+    Idea: some point starts an arc. Open the circle at each in turn, and cut the line that results
+    by dynamic programming.
+
+    Invariant: no k arcs that meet the minimum have a smaller sum of squares, but for rounding
+    error.
+
+    Complexity: O(k m^3) time and O(m^3) memory for m points.
     """
     order = np.argsort(np.arctan2(rows.values[1], rows.values[0]))
     count = len(order)
@@ -76,7 +71,18 @@ def best_arcs(rows: WeightedRows, k: int, least: float = 0.0) -> Ints:
 
 
 class ArcSearch:
-    """Position i is the cut before point i. Positions go on counting into further turns."""
+    """Good arcs of a circle with too many distinct points to try every way of cutting it.
+
+    Position i is the cut before point i. Positions go on counting into further turns.
+
+    Idea: open the circle at a few places from which k arcs can meet the minimum, and cut each line
+    that results exactly. That measures distance along the circle, so the best of them are then
+    improved in the plane: all cuts move at once, by dynamic programming over places near them.
+
+    Invariant: every arc meets the minimum, and arcs are found whenever some exist.
+
+    Complexity: O(n log n + k n) to find the openings, then a bounded number of line problems.
+    """
 
     def __init__(self, angles: Floats, weights: Floats, least: float) -> None:
         """`angles` ascend within one turn, in radians. Each arc needs a weight of `least`."""

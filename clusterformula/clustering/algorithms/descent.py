@@ -1,19 +1,8 @@
-"""Local improvement of many runs at once: Lloyd's steps and Hartigan's moves.
+"""Local improvement of k-means solutions: Lloyd's steps and Hartigan's moves.
 
-Lloyd's steps on all the rows, in the user's units, until every centre is its cluster's mean.
-
-Idea: when centres move a little, only rows near a boundary can change sides. So after each pass
-over all the rows, the rest of each cluster becomes one heavy point at its mean, and many cheap
-steps are taken on that small problem.
-
-Invariant: the labels returned are those that `nearest_center` gives for the centres returned,
-so prediction reproduces them, and no cluster is empty. The centres are the exact means too,
-unless the passes ran out or a large table stopped on a negligible gain.
-
-Complexity: O(n k d) a pass, for at most `_MOST_PASSES` + k passes.
-
-Source: Lloyd's steps (see `descent.py`). Skipping rows by the gap to their second nearest centre
-is as in Hamerly (2010), "Making k-means even faster", but here the next pass is the check.
+`lloyd` and `hartigan` improve many `Runs` at once, on a `Grid`, and `contenders` picks those that
+are worth more work. `settle` ends a search: it takes one solution to convergence on all the rows,
+in the user's units, so that prediction reproduces its labels.
 """
 
 from typing import NamedTuple
@@ -304,6 +293,20 @@ def settle(
     """Centres in level order, none without rows, and the labels of the rows nearest to each.
 
     `labels`, if given, are those whose means `centers` are.
+
+    Idea: take Lloyd's steps until every centre is its cluster's mean. When centres move a little,
+    only rows near a boundary can change sides. So after each pass over all the rows, the rest of
+    each cluster becomes one heavy point at its mean, and many cheap steps are taken on that small
+    problem.
+
+    Invariant: the labels returned are those that `nearest_center` gives for the centres returned,
+    so prediction reproduces them, and no cluster is empty. The centres are the exact means too,
+    unless the passes ran out or a large table stopped on a negligible gain.
+
+    Complexity: O(n k d) a pass, for at most `_MOST_PASSES` + k passes.
+
+    Source: see `lloyd`. Skipping rows by the gap to their second nearest centre is as in Hamerly
+    (2010), "Making k-means even faster", but here the next pass is the check.
     """
     k = len(centers)
     count = len(rows.weights)

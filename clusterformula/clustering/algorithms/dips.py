@@ -1,34 +1,14 @@
-"""The evidence for a dip in density between two groups of points.
+"""Groups that a dip in density sets apart, found without the response.
 
-Idea: project both groups on the direction that best tells them apart, and compare the count
-between them with the counts at their centres. A mixture fitted to flat data has dips that the
-data lack, so the fit only says where to look, and it is the points that are counted.
-
-Invariant: no linear change of the coordinates alters the evidence.
-
-Complexity: O(n K d) for a pair with n points, among K groups.
-
-From a mixture's components to groups with a dip between every two.
-
-Idea: join the closest two that have no plausible dip, and look again, since a whole group shows
-a dip that its pieces do not. The dips that are left must convince together, so eight groups in a
-row need no more points apiece than two do.
-
-Complexity: O(K^2) tests of a pair, for K components.
-
-Source: Hennig (2010), "Methods for merging Gaussian mixture components", for the approach.
-
-A choice of k that never sees the response: the number of groups with dips between them.
-
-Idea: turn the rows into plain points (`sample.py`), describe those by a normal mixture
-(`mixture.py`), and join its components (`joining.py`) wherever the points show no dip (`dips.py`).
+`separate_groups` counts them, for k="auto". It turns the rows into plain points, describes those
+by a normal mixture (both in `mixture.py`), and joins its components wherever the points show no
+dip. `touching_pairs` asks a simpler question, for `stability`: which of some given clusters have
+no valley between them.
 
 Invariant: the count depends on the distinct rows, their weights and the seed, and not on the
 columns' units or scales.
 
-Complexity: that of `draw_points`; the rest works on a bounded number of points.
-
-Which of the given clusters have no valley between them.
+Complexity of the count: that of `draw_points`; the rest works on a bounded number of points.
 """
 
 from collections.abc import Iterator
@@ -138,7 +118,16 @@ class Group:
 
 
 def dip_evidence(first: Group, second: Group, among: list[Group], may_bend: bool) -> float:
-    """Roughly in standard errors, and 0 for no dip. `among` is all the groups."""
+    """For a dip between two groups, roughly in standard errors, or 0. `among` is all the groups.
+
+    Idea: project both groups on the direction that best tells them apart, and compare the count
+    between them with the counts at their centres. A mixture fitted to flat data has dips that the
+    data lack, so the fit only says where to look, and it is the points that are counted.
+
+    Invariant: no linear change of the coordinates alters the evidence.
+
+    Complexity: O(n K d) for a pair with n points, among K groups.
+    """
     step = second.mean - first.mean
     precision = np.linalg.inv(first.covariance + second.covariance)
     squared_length = step @ precision @ step
@@ -204,7 +193,16 @@ _Pair = tuple[Group, Group]
 
 
 def count_groups(points: Floats, mixture: Mixture, smallest: int) -> int:
-    """The number of groups of at least `smallest` points. It is 1 for smooth data."""
+    """The number of groups of at least `smallest` points. It is 1 for smooth data.
+
+    Idea: of the mixture's components, join the closest two that have no plausible dip, and look
+    again, since a whole group shows a dip that its pieces do not. The dips that are left must
+    convince together, so eight groups in a row need no more points apiece than two do.
+
+    Complexity: O(K^2) tests of a pair, for K components.
+
+    Source: Hennig (2010), "Methods for merging Gaussian mixture components", for the approach.
+    """
     grouping = _Grouping(points, mixture, smallest)
     while True:
         pair = grouping.closest_without_dip() or grouping.weakest_if_unconvincing()

@@ -1,11 +1,8 @@
 """Means, spreads and distances, computed so that offsets and extreme magnitudes do no harm.
 
 Distances divide each column by its entry in `scales`. An infinite scale leaves the column out.
-
-Tell a constant with rounding error, such as 0.3 beside 0.1 + 0.2, from a column that varies.
-
-Standardising would stretch that error until it counted as much as any other column. Only the two
-ends of a column are needed, so the answer is the same however its rows are split into chunks.
+`Moments` and `pulls` can be merged over chunks of rows. `level_order` numbers the clusters of
+every method.
 """
 
 import math
@@ -220,7 +217,12 @@ def _lower_median(values: Floats) -> Floats:
 
 
 def is_noise(low: Floats, high: Floats) -> Bools:
-    """For each column, whether its least and greatest values differ, but only by rounding."""
+    """For each column, whether its least and greatest values differ, but only by rounding.
+
+    That tells a constant with rounding error, such as 0.3 beside 0.1 + 0.2, from a column that
+    varies. Standardising would stretch the error until it counted as much as any other column.
+    Only the two ends are needed, so the answer is the same however the rows are split into chunks.
+    """
     return np.array(list(map(_differ_by_rounding, low.tolist(), high.tolist())), dtype=bool)
 
 

@@ -1,4 +1,7 @@
-"""Rows rounded to a fine integer grid, on which the search runs.
+"""What the k-means search runs on: rows rounded to a fine integer grid, and summaries of them.
+
+A `Placement` puts rows on a `Grid`, and maps centres between it and the user's units. A `Sampler`
+or `Segments` stand in for rows that are too many to search.
 
 Idea: sums and products of these integers are exact in float64. So a matrix product gives the
 same bits on any BLAS at any thread count, and a change of unit rounds to the same grid. It also
@@ -11,35 +14,6 @@ and every cluster's weighted sum stays below 2**53.
 Complexity: O(n d) memory, and O(n k d) to label the points of one run.
 
 Source: the identity |x - c|**2 = |x|**2 - 2 x.c + |c|**2, and IEEE 754's 53-bit significand.
-
-The map between the user's units and the search grid.
-
-A small weighted sample on which k-means behaves as it does on all the rows.
-
-Idea: importance sampling. A row's chance follows partly its weight and partly its error under
-rough centres. A rare, distant group carries much of the error, so it is drawn however few its
-rows. The draws are evenly spaced along the rows' space-filling order, which stratifies them.
-
-Invariant: a drawn row's weight is divided by its chance, so any weighted sum over the sample,
-the k-means objective included, is unbiased.
-
-Complexity: O(n k d) to prepare, then O(d + log n) for each row drawn.
-
-Source: Bachem, Lucic and Krause (2017), "Practical coreset constructions for machine learning";
-Madow (1949), "On the theory of systematic sampling, II".
-
-A table of few columns, with neighbouring rows merged.
-
-Idea: rows come in the order of a space-filling curve. Cut the path through them into segments of
-equal length, and let each segment's mean stand for its rows. Unlike a sample, that leaves out no
-row: an isolated one is a segment of its own.
-
-Invariant: for clusters made of whole segments, the objective on the rows is that on the segments
-plus the error within the segments, but for rounding to the grid.
-
-Complexity: O(n d).
-
-Source: Zhang, Ramakrishnan and Livny (1996), "BIRCH", which also clusters the sums of small groups.
 """
 
 from collections.abc import Iterator
@@ -372,7 +346,21 @@ def _covering_radius(values: Floats, scales: Floats, k: int) -> float:
 
 
 class Sampler:
-    """Draws rows partly by weight and partly by the error that `centers` leave on them."""
+    """Draws small weighted samples, on which k-means behaves as it does on all the rows.
+
+    Idea: importance sampling. A row's chance follows partly its weight and partly its error under
+    the rough `centers`. A rare, distant group carries much of the error, so it is drawn however
+    few its rows. The draws are evenly spaced along the rows' space-filling order, which stratifies
+    them.
+
+    Invariant: a drawn row's weight is divided by its chance, so any weighted sum over the sample,
+    the k-means objective included, is unbiased.
+
+    Complexity: O(n k d) to prepare, then O(d + log n) for each row drawn.
+
+    Source: Bachem, Lucic and Krause (2017), "Practical coreset constructions for machine
+    learning"; Madow (1949), "On the theory of systematic sampling, II".
+    """
 
     def __init__(self, rows: WeightedRows, centers: Floats, scales: Floats) -> None:
         self._rows = rows
@@ -461,7 +449,20 @@ def _to_error_shares(distances: Floats, weights: Floats | None) -> None:
 
 
 class Segments(NamedTuple):
-    """A weighted point for each segment, and the squared error within them."""
+    """A table of few columns with neighbouring rows merged, and the squared error that this loses.
+
+    Idea: rows come in the order of a space-filling curve. Cut the path through them into segments
+    of equal length, and let each segment's weighted mean stand for its rows. Unlike a sample, that
+    leaves out no row: an isolated one is a segment of its own.
+
+    Invariant: for clusters made of whole segments, the objective on the rows is that on the
+    segments plus the error within the segments, but for rounding to the grid.
+
+    Complexity: O(n d).
+
+    Source: Zhang, Ramakrishnan and Livny (1996), "BIRCH", which also clusters the sums of small
+    groups.
+    """
 
     grid: Grid
     lost_error: float

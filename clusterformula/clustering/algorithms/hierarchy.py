@@ -1,46 +1,11 @@
-"""A tree as a list of merges, each naming one row from either side.
+"""The agglomerative tree of distinct, weighted rows, built by the cheapest exact route.
 
-Any linkage on one column, where only adjacent clusters ever merge.
+`build_tree` returns `Merges`, each of which names one row from either side. They can be cut for
+any k. Distances are rounded to about ten digits, so that ties survive a change of unit.
 
-Idea: sweep from the left with a stack of clusters. When the arriving cluster is no nearer to the
-top of the stack than the one below is, the top two are mutual nearest neighbours, and merge.
-
-Invariant: the gaps between the clusters on the stack fall strictly towards the top.
-
-Complexity: O(n) for the sweep, since a merge puts back only one cluster, then O(n log n) to sort
-the merges.
-
-Source: the nearest-neighbour chain (see `chain.py`), with two neighbours to choose from.
-
-Ward's and average linkage of weighted rows, by the nearest-neighbour chain.
-
-Idea: follow nearest neighbours from any cluster until two are each other's, and merge those.
-The merged cluster's costs follow from its parts' by the Lance-Williams update.
-
-Invariant: costs fall strictly along the chain, so it has no cycle. A merge brings no cluster
-closer to another, so the rest of the chain stays valid.
-
-Complexity: O(n**2 d) time and O(n**2) memory.
-
-Source: Müllner (2011), "Modern hierarchical, agglomerative clustering algorithms"; Lance and
-Williams (1967), "A general theory of classificatory sorting strategies".
-
-Ward's linkage in linear memory, by rounds of mutual nearest neighbours.
-
-Idea: joining clusters of weights a and b costs 2ab / (a + b) times the squared distance between
-their centres. Merging mutual nearest neighbours brings them no closer to any third cluster.
-So all such pairs can merge in one round, and only clusters that lost their neighbour need to
-search again. A KD-tree does the searching.
-
-Invariant: after `find_neighbours`, every cluster holds its cheapest partner and that cost.
-
-Complexity: O(n d) memory. A round takes about O(n log n) in few columns. There are O(log n)
-rounds if each merges a fixed share of the clusters, and n if each merges one pair.
-
-Source: Ward (1963), "Hierarchical grouping to optimize an objective function"; Murtagh (1983),
-"A survey of recent advances in hierarchical clustering algorithms", for mutual neighbours.
-
-Build the tree of distinct, weighted rows by the cheapest exact route.
+- One column takes a sweep with a stack.
+- Ward's linkage on a few columns takes rounds of mutual nearest neighbours, in linear memory.
+- The rest compares all pairs: in SciPy or, since that has no weights, by a neighbour chain.
 """
 
 from collections.abc import Callable, Sequence
@@ -173,7 +138,19 @@ def _root(parent: list[int], node: int) -> int:
 
 
 def adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
-    """The tree of ascending `points`."""
+    """The tree of ascending `points`, for any linkage. Only adjacent clusters ever merge.
+
+    Idea: sweep from the left with a stack of clusters. When the arriving cluster is no nearer to
+    the top of the stack than the one below is, the top two are mutual nearest neighbours, and
+    merge.
+
+    Invariant: the gaps between the clusters on the stack fall strictly towards the top.
+
+    Complexity: O(n) for the sweep, since a merge puts back only one cluster, then O(n log n) to
+    sort the merges.
+
+    Source: the nearest-neighbour chain (see `chain_merges`), with two neighbours to choose from.
+    """
     x: list[float] = points.tolist()
     # A cluster is known by its first row, at which these lists describe it.
     last = list(range(len(x)))
@@ -219,7 +196,19 @@ def adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
 
 
 def chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
-    """The tree of `points`, shape (rows, columns), for linkage "ward" or "average"."""
+    """The tree of weighted `points`, shape (rows, columns), for linkage "ward" or "average".
+
+    Idea: follow nearest neighbours from any cluster until two are each other's, and merge those.
+    The merged cluster's costs follow from its parts' by the Lance-Williams update.
+
+    Invariant: costs fall strictly along the chain, so it has no cycle. A merge brings no cluster
+    closer to another, so the rest of the chain stays valid.
+
+    Complexity: O(n**2 d) time and O(n**2) memory.
+
+    Source: Müllner (2011), "Modern hierarchical, agglomerative clustering algorithms"; Lance and
+    Williams (1967), "A general theory of classificatory sorting strategies".
+    """
     is_ward = linkage == "ward"
     sizes = weights.copy()
     costs = _ward_costs(points, sizes) if is_ward else round_for_ties(cdist(points, points))
@@ -268,7 +257,21 @@ def _ward_costs(points: Floats, sizes: Floats) -> Floats:
 
 
 def ward_merges(points: Floats, weights: Floats) -> Merges:
-    """The tree of `points`, shape (rows, columns)."""
+    """Ward's tree of `points`, shape (rows, columns), by rounds of mutual nearest neighbours.
+
+    Idea: joining clusters of weights a and b costs 2ab / (a + b) times the squared distance between
+    their centres. Merging mutual nearest neighbours brings them no closer to any third cluster.
+    So all such pairs can merge in one round, and only clusters that lost their neighbour need to
+    search again. A KD-tree does the searching.
+
+    Invariant: after `find_neighbours`, every cluster holds its cheapest partner and that cost.
+
+    Complexity: O(n d) memory. A round takes about O(n log n) in few columns. There are O(log n)
+    rounds if each merges a fixed share of the clusters, and n if each merges one pair.
+
+    Source: Ward (1963), "Hierarchical grouping to optimize an objective function"; Murtagh (1983),
+    "A survey of recent advances in hierarchical clustering algorithms", for mutual neighbours.
+    """
     clusters = _Clusters(points, weights)
     first_rows = []
     second_rows = []

@@ -1,10 +1,7 @@
-"""How long the search goes on, by the size of the table and the number of clusters.
+"""The search for the best centres: restarts and swaps on a sample, then a race on larger ones.
 
-Starting centres: fresh ones, and variations on a solution.
-
-The search on one grid: restarts, rounds of swaps, and the last steps of the best runs.
-
-The search for the best centres: restarts and swaps on a sample, then a race on larger ones.
+Call `kmeans` with one of the `EFFORTS`. That says how long the search goes on, by the size of the
+table and the number of clusters.
 
 Idea: a few of Lloyd's steps on a few hundred rows tell good starts from bad. So restart and swap
 on a small sample, and give more rows only to the solutions too close to call. The winner alone
@@ -70,8 +67,7 @@ _MOST_PATIENCE_IF_BRIEF = 10
 _CLUSTERS_PER_MOVE = 25
 _MOST_PATIENCE_WITH_SEVERAL_MOVES = 5
 
-# Empirical (sections `seeds` and `optima` for the objective, `kmeans` for the time).
-# Points tried for each new centre: more give better starts, but cost time and variety.
+# Starts. Points tried for each new centre: more give better starts, but cost time and variety.
 _CANDIDATES_PER_CENTER = 3
 _CANDIDATES_PER_SWAP = 3
 # The SD of the noise on the log of each centre's removal cost. At 0, nearly every swap would
@@ -82,9 +78,6 @@ _CANDIDATES_IF_SEVERAL = 10
 _REMOVAL_NOISE_IF_SEVERAL = 0.3
 # What the masses of a draw add up to as integers, with room to spare in 63 bits.
 _WHOLE_MASS = 2.0**62
-
-# Every number in this module is empirical. Each trades time (sections `small` and `kmeans`) against
-# the chance of ending in a worse local optimum (sections `seeds` and `optima`).
 
 # Exploring. As ratios of errors: up to the first is the same solution, and up to the second a
 # rival; below the third is a gain, and below the fourth a marked one.
@@ -119,9 +112,6 @@ _SMALL_CLUSTER = 50
 _MEDIUM_CLUSTER = 150
 _FINALISTS = 3
 _LAST_STEPS = 60
-
-# Every number in this module is empirical. Each trades time (sections `small` and `kmeans`) against
-# the chance of ending in a worse local optimum (sections `seeds` and `optima`).
 
 # The race. Each round has so many times the rows, and this share of the places.
 _PILOT_ROWS = 200

@@ -1,27 +1,14 @@
-"""Dynamic programming over candidate cuts.
+"""Exact k-means on one column: branch and bound over brackets, then dynamic programming.
 
-Idea: a cut is a point (cumulative weight, cumulative sum). The cluster between two cuts gains
-sum**2 / weight, and the partition with the most gain has the least within-cluster sum of squares.
-The best gain up to a cut is the best, over the candidates for the cut before, of theirs plus that
-of the cluster between.
+`optimal_cuts` solves one k, under a `Minimum` if there is one. `CutsForEveryK` comes close for
+many k at once. Both take ascending distinct values, and position i is the cut with i values to
+its left. A *bracket* is a range of adjacent positions in which a cut may fall.
 
-Invariant: the best previous cut never moves left as a cut moves right, since gains obey the
-quadrangle inequality. That confines the search for it.
-
-Complexity: O(k m log m) time and O(k m) memory, for m candidates a cut.
-
-Source: Fisher (1958), "On grouping for maximum homogeneity"; Grønlund et al. (2017), "Fast exact
-k-means, k-medians and Bregman divergence clustering in 1D", for the monotone search.
-
-Sorted values as a convex curve of cumulative sums, kept free of cancellation.
-
-A least weight for every cluster of sorted values.
-
-Branch and bound over brackets of candidate cuts.
-
-Idea: each round bounds the gain of every partition whose j-th cut falls in a given bracket,
-discards the brackets that cannot beat a partition already found, and splits the rest. Once the
-surviving brackets hold few values, plain dynamic programming over those is exact.
+Idea: a cut is a point (cumulative weight, cumulative sum) on a convex curve. The cluster between
+two cuts gains sum**2 / weight, and the partition with the most gain has the least within-cluster
+sum of squares. Each round bounds the gain of every partition whose j-th cut falls in a given
+bracket, discards the brackets that cannot beat a partition already found, and splits the rest.
+Once the surviving brackets hold few values, plain dynamic programming over those is exact.
 
 Under a minimum size, a bound allows any cluster that some cuts in its two brackets would fill.
 
@@ -31,19 +18,7 @@ Complexity: O(n) for the cumulative sums, and again whenever gaps must be closed
 O(k m log m) for m surviving brackets a cut. Where pruning works, m is far below n; if nothing were
 pruned, the last round would cost what plain dynamic programming does, O(k n log n).
 
-Source: `paths.py` gives that of the dynamic programme. `Curve.outline` derives the bound.
-
-Nearly optimal cuts for every k up to some limit, from one dynamic programme.
-
-Idea: the best gain of j clusters up to a cut is the same whatever number of clusters follows. So
-if every cut has the same candidates, the gains for the largest k hold those for all the smaller.
-The candidates are the edges of equally loose brackets.
-
-Invariant: the cuts are the best among the candidates, so they are optimal if every position is one.
-
-Complexity: O(n) for the cumulative sums, and O(k m log m) for m candidates.
-
-Source: `paths.py` gives that of the dynamic programme.
+Source: `best_gains` gives that of the dynamic programme. `Curve.outline` derives the bound.
 """
 
 from dataclasses import dataclass
@@ -143,7 +118,19 @@ def gain(start: Cuts, end: Cuts) -> Floats:
 
 
 def best_gains(layers: list[Cuts]) -> list[Floats]:
-    """For every candidate of every cut, the most that the clusters before it can gain."""
+    """For every candidate of every cut, the most that the clusters before it can gain.
+
+    Idea: the best gain up to a cut is the best, over the candidates for the cut before, of theirs
+    plus that of the cluster between.
+
+    Invariant: the best previous cut never moves left as a cut moves right, since gains obey the
+    quadrangle inequality. That confines the search for it.
+
+    Complexity: O(k m log m) time and O(k m) memory, for m candidates a cut.
+
+    Source: Fisher (1958), "On grouping for maximum homogeneity"; Grønlund et al. (2017), "Fast
+    exact k-means, k-medians and Bregman divergence clustering in 1D", for the monotone search.
+    """
     gains: list[Floats] = [np.zeros(1)]
     for start, end in pairwise(layers):
         gains.append(_best_starts(start, gains[-1], end).gains)
@@ -195,7 +182,7 @@ def _best_starts(start: Cuts, before: Floats, end: Cuts) -> _BestStarts:
 
 @dataclass(frozen=True)
 class Curve:
-    """Position i is the cut with i values to its left."""
+    """Sorted values as a convex curve of cumulative sums, kept free of cancellation."""
 
     values: Floats
     origin: float
@@ -310,7 +297,7 @@ class Curve:
 
 
 class Minimum(NamedTuple):
-    """Position i is the cut with i values to its left."""
+    """A least weight for every cluster of sorted values."""
 
     least: float
     running: Floats
@@ -559,7 +546,17 @@ def _ranges(starts: Ints, stops: Ints) -> Ints:
 
 
 class CutsForEveryK:
-    """For ascending distinct `values`, and about `count` candidates."""
+    """Nearly optimal cuts for every k up to `most_clusters`, from one dynamic programme.
+
+    Idea: the best gain of j clusters up to a cut is the same whatever number of clusters follows.
+    So if every cut has the same candidates, the gains for the largest k hold those for all the
+    smaller. The candidates are the edges of about `count` equally loose brackets.
+
+    Invariant: the cuts are the best among the candidates, so they are optimal if every position
+    is one.
+
+    Complexity: O(n) for the cumulative sums, and O(k m log m) for m candidates.
+    """
 
     def __init__(self, values: Floats, weights: Floats, *, most_clusters: int, count: int) -> None:
         self._values = values

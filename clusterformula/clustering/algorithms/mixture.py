@@ -1,26 +1,11 @@
-"""Plain points that stand for weighted, rounded rows, and carry as much evidence as they do.
+"""A mixture of normal components that describes weighted, rounded rows well for its size.
 
-Idea: draw as many equal points as the rows are worth, evenly along the rows' order. Then spread
-each value over the stretch that rounds to it, so that the gaps of a grid are not taken for dips.
+`draw_points` and then `unrounded` turn the rows into plain points, which carry as much evidence
+as the rows do. `best_mixture` fits those. Components are not groups: a skewed group may take
+several, and `dips.py` joins them.
 
-Invariant: the points depend only on the distinct rows, their weights and the seed.
-
-Complexity: O(n d) for n rows that are all of one weight, and O(d n log n) otherwise.
-
-Source: Kish (1965), "Survey Sampling", for the effective number of rows.
-
-A mixture of normal components that describes the points well for its size.
-
-Idea: split one component at a time, then merge them again, with a few steps of EM after each
-move. Do so with a shared diagonal covariance and with a shared full one; then let each component
-have its own. A penalised likelihood picks among them all.
-
-Invariant: no step is random. Components are not groups: a skewed group may take several.
-
-Complexity: O(n K d^2) a step, for n points and at most K components.
-
-Source: Dempster, Laird and Rubin (1977) for EM; Fraley and Raftery (2002), "Model-based
-clustering, discriminant analysis, and density estimation", for the choice among covariances.
+Invariant: the points depend only on the distinct rows, their weights and the seed. No step of the
+fit is random.
 """
 
 from math import comb
@@ -74,7 +59,14 @@ _SCORE = attrgetter("score")
 
 
 def draw_points(rows: WeightedRows) -> Floats:
-    """Equally weighted points, shape (columns, points), halved so that differences stay finite."""
+    """Equally weighted points, shape (columns, points), halved so that differences stay finite.
+
+    Idea: draw as many as the rows are worth, evenly along the rows' order.
+
+    Complexity: O(n d) for n rows that are all of one weight, and O(d n log n) otherwise.
+
+    Source: Kish (1965), "Survey Sampling", for the effective number of rows.
+    """
     running = np.cumsum(rows.weights)
     size = round(min(_effective_count(rows), _MOST_POINTS))
     drawn = np.searchsorted(running, (np.arange(size) + _OFFSET) * (running[-1] / size))
@@ -83,7 +75,10 @@ def draw_points(rows: WeightedRows) -> Floats:
 
 
 def unrounded(points: Floats, rng: np.random.Generator) -> Floats:
-    """Each value moved at random within its cell. A gap wider than its neighbours stays open."""
+    """Each value moved at random within its cell, which is the stretch that rounds to it.
+
+    So the gaps of a grid are not taken for dips. A gap wider than its neighbours stays open.
+    """
     spread = np.empty_like(points)
     for column, target in zip(points, spread, strict=True):
         levels = _levels(column)
@@ -202,7 +197,17 @@ class Mixture(NamedTuple):
 
 
 def best_mixture(points: Floats) -> Mixture:
-    """For centred points of about unit variance, shape (columns, points)."""
+    """For centred points of about unit variance, shape (columns, points).
+
+    Idea: split one component at a time, then merge them again, with a few steps of EM after each
+    move. Do so with a shared diagonal covariance and with a shared full one; then let each
+    component have its own. A penalised likelihood picks among them all.
+
+    Complexity: O(n K d^2) a step, for n points and at most K components.
+
+    Source: Dempster, Laird and Rubin (1977) for EM; Fraley and Raftery (2002), "Model-based
+    clustering, discriminant analysis, and density estimation", for the choice among covariances.
+    """
     fitter = _Fitter(points)
     searched = fitter.path(_SIMPLEST)
     finalists = fitter.finished(searched, _SIMPLEST)

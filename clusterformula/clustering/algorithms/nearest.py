@@ -1,4 +1,8 @@
-"""Which centre is nearest: the one kernel behind both fitting and prediction."""
+"""Which centre is nearest: the one kernel behind both fitting and prediction.
+
+A row's label depends on that row alone, and a tie goes to the lower level. `between_breaks` serves
+one column, `nearest_center` several, and `nearest_lifted` clusters with a minimum size.
+"""
 
 from typing import NamedTuple
 

@@ -1,36 +1,11 @@
-"""Labels that give each cluster the weight it needs, for fixed centres.
+"""k-means on several columns, with a least weight for every cluster.
 
-Idea: a row joins the cluster with the least cost less that cluster's offset. The offsets are the
-dual variables of a transportation problem. Setting each in turn to the order statistic that fills
-its cluster comes close. The last few rows then move one by one, along shortest paths in the graph
-whose nodes are the clusters.
+Each centre has an offset, and a row joins the cluster with the least squared distance less that
+offset. `Search` finds such centres and offsets. Where ties leave none that work, `covering` deals
+whole rows into clusters wherever they lie, and `exchanged` improves those. `most_clusters` bounds
+the k that can be filled.
 
-Invariant: that graph never has a negative cycle, so some offsets reproduce the labels. With equal
-weights the labels are optimal. A row is never split, so with unequal weights they may not be.
-
-Complexity: O(k n log n) a sweep, and O(k n + k**3) a path.
-
-Source: Bradley, Bennett and Demiriz (2000), "Constrained k-means clustering"; Aurenhammer,
-Hoffmann and Aronov (1998), "Minkowski-type theorems and least-squares clustering".
-
-One assignment of all the rows under a minimum. Only those near a boundary take part in it.
-
-The search for the best centres under a minimum.
-
-Idea: Lloyd's steps in which the offsets get one sweep each, for many starts at once on a sample.
-The dual objective ranks the runs although their sizes are not yet exact. Fewer runs go on to larger
-samples, and the last few take exact steps on all the rows.
-
-Invariant: every assignment returned meets the minimum. It is a local optimum, and depends only on
-the distinct rows, their weights, the effort and the seed.
-
-Complexity: O(s k (d + log s)) a step and run on a sample of s rows, then O(n k d) an exact step.
-
-Source: `offsets.py` gives that of the steps, and `kmeans/starts.py` those of the starts.
-
-Whole rows dealt into clusters that all reach a minimum, wherever the rows lie.
-
-This is bin covering, which is NP-hard. Bounds settle most cases, and a limited search most others.
+Invariant: every labelling returned meets the minimum, and no row is split.
 """
 
 import heapq
@@ -143,7 +118,22 @@ def _filling(thresholds: Floats, weights: Floats, need: float) -> Floats:
 def filled(
     costs: Floats, weights: Floats, needs: Floats, offsets: Floats
 ) -> tuple[Ints, Floats] | None:
-    """Labels that meet the `needs` and offsets that give them, or None. `costs` are (k, rows)."""
+    """Labels that meet the `needs` and offsets that give them, or None. `costs` are (k, rows).
+
+    Idea: a row joins the cluster with the least cost less that cluster's offset. The offsets are
+    the dual variables of a transportation problem. Setting each in turn to the order statistic that
+    fills its cluster comes close. The last few rows then move one by one, along shortest paths in
+    the graph whose nodes are the clusters.
+
+    Invariant: that graph never has a negative cycle, so some offsets reproduce the labels. With
+    equal weights the labels are optimal. A row is never split, so with unequal weights they may
+    not be.
+
+    Complexity: O(k n log n) a sweep, and O(k n + k**3) a path.
+
+    Source: Bradley, Bennett and Demiriz (2000), "Constrained k-means clustering"; Aurenhammer,
+    Hoffmann and Aronov (1998), "Minkowski-type theorems and least-squares clustering".
+    """
     k = len(costs)
     usual_weight = weights.mean()
     for _ in range(_MOST_SWEEPS):
@@ -292,7 +282,10 @@ def lifts_of(offsets: Floats) -> Floats:
 def assigned(
     points: Floats, weights: Floats, least: float, *, sites: Floats, offsets: Floats
 ) -> Assignment | None:
-    """None if no offsets were found. `points` are (rows, columns), and `offsets` a guess."""
+    """One assignment of all the rows under a minimum, or None if no offsets were found.
+
+    Only the rows near a boundary take part. `points` are (rows, columns), and `offsets` a guess.
+    """
     k, columns = sites.shape
     size = max(len(points) // _BORDER_ONE_IN, _SMALLEST_BORDER)
     while _GROWTH * size < len(points):
@@ -372,7 +365,22 @@ class _Runs(NamedTuple):
 
 
 class Search:
-    """`rows` are scaled already, and `plain` are their centres without a minimum."""
+    """The search for the best centres under a minimum.
+
+    `rows` are scaled already, and `plain` are their centres without a minimum.
+
+    Idea: Lloyd's steps in which the offsets get one sweep each, for many starts at once on a
+    sample. The dual objective ranks the runs although their sizes are not yet exact. Fewer runs go
+    on to larger samples, and the last few take exact steps on all the rows.
+
+    Invariant: the result is a local optimum, and depends only on the distinct rows, their weights,
+    the effort and the seed.
+
+    Complexity: O(s k (d + log s)) a step and run on a sample of s rows, then O(n k d) an exact
+    step.
+
+    Source: `filled` gives that of the steps, and `kmeans.py` those of the starts.
+    """
 
     def __init__(
         self, rows: WeightedRows, least: float, *, plain: Floats, effort: Effort, seed: int
@@ -549,7 +557,11 @@ def most_clusters(weights: Floats, least: float) -> int:
 
 
 def covering(weights: Floats, least: float, k: int) -> Ints | None:
-    """Labels that meet the minimum, or None if there are none. It may raise `GaveUpError`."""
+    """Labels that meet the minimum, or None if there are none. It may raise `GaveUpError`.
+
+    This is bin covering, which is NP-hard. The bound of `most_clusters` settles most cases, and a
+    limited search most others.
+    """
     order = np.argsort(-weights, kind="stable")
     descending = weights[order].tolist()
     dealt = _dealt_greedily(descending, least, k) or _dealt_by_search(descending, least, k)
