@@ -7,7 +7,6 @@ clusters, which would flatter them. A large table of few columns is searched on 
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -40,14 +39,6 @@ _CELLS_PER_CLUSTER = 400
 _CELL_GROWTH = 2 / 3
 # Coarser cells would favour the same one of two nearly equal solutions in every sample.
 _BLUR = 0.005
-
-
-class Relabelled(NamedTuple):
-    """Drawn rows or cells: their original clusters, their new ones, and what they count for."""
-
-    before: Ints
-    after: Ints
-    weights: Floats
 
 
 class CellBootstrap:
@@ -90,8 +81,8 @@ class CellBootstrap:
             return None
         return cls(method, rule, rows, labels, cells.sorted())
 
-    def relabelled(self, weights: Floats, rng: np.random.Generator) -> Relabelled:
-        """Cluster the sample in which the rows have these `weights`."""
+    def shared(self, weights: Floats, rng: np.random.Generator) -> Floats:
+        """Cluster the sample in which the rows have these `weights`, and `_cross_tabulate` it."""
         of_row = self._cells.of_row
         cells = self._cells.means._replace(weights=totals_by(of_row, weights))
         is_drawn = cells.weights > 0
@@ -112,7 +103,7 @@ class CellBootstrap:
         closer, _ = settle(sample, centers=rough, scales=space.scales)
         _, after = settle(sample, centers=closer, scales=space.scales)
         before = np.concatenate([self._cell_labels[whole], self._labels[single]])
-        return Relabelled(before, after, sample.weights)
+        return _cross_tabulate(before, after, sample.weights, self._rule.k)
 
     def _is_near_boundary(self, centers: Floats, scales: Floats) -> Bools:
         """For each cell, whether its second nearest centre is less than a diagonal farther."""
@@ -161,23 +152,20 @@ class Bootstrap:
         """Each cluster's Jaccard index with its best match in one new sample, scaled afresh."""
         weights = self._resampler.draw(rng)
         if self._on_cells is None:
-            relabelled = self._relabelled(weights)
+            shared = self._shared(weights)
         else:
-            relabelled = self._on_cells.relabelled(weights, rng)
-        k = self._rule.k
-        pairs = relabelled.before.astype(np.intp) * k + relabelled.after
-        shared = np.bincount(pairs, relabelled.weights, k * k).reshape(k, k)
+            shared = self._on_cells.shared(weights, rng)
         either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
         jaccard = np.divide(shared, either, out=np.zeros_like(shared), where=either > 0)
         best: Floats = jaccard.max(axis=1)
         return best
 
-    def _relabelled(self, weights: Floats) -> Relabelled:
+    def _shared(self, weights: Floats) -> Floats:
         drawn = np.flatnonzero(weights > 0)
         sample = WeightedRows(self._rows.values, weights).take(drawn)
         learner = self._method.learner_of_rows(self._rule.space.kinds, sample)
         after = largest_labeller(learner, self._rule.k).label_coordinates(sample.values)
-        return Relabelled(self._labels[drawn], after, self._rows.weights[drawn])
+        return _cross_tabulate(self._labels[drawn], after, self._rows.weights[drawn], self._rule.k)
 
     def is_separated(self) -> Bools:
         """For each cluster, whether a dip in density sets it apart from every other."""
@@ -218,3 +206,9 @@ class Bootstrap:
         if groupings:
             return WholeGroups(distinct, weights, counts, [codes[used] for codes in groupings])
         return WeightedObservations(distinct, weights, counts)
+
+
+def _cross_tabulate(before: Ints, after: Ints, weights: Floats, k: int) -> Floats:
+    """The weight that each original cluster shares with each new one: shape (k, k)."""
+    pairs = before.astype(np.intp) * k + after
+    return totals_by(pairs, weights, k * k).reshape(k, k)

@@ -13,11 +13,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from math import ceil
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints
+from clusterformula.arrays import Floats
 from clusterformula.chunks import Chunks
 from clusterformula.clustering.algorithms.dips import MOST_GROUPS
 from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct_rows
@@ -46,8 +46,6 @@ from clusterformula.columns.table import (
     require_clusterable,
 )
 from clusterformula.errors import ClusterFormulaError
-
-_Summary = TypeVar("_Summary")
 
 Reader = Callable[[Any], tuple[Columns, Floats | None]]
 """From a chunk to its clustering columns and their weights."""
@@ -102,18 +100,11 @@ class Tallier(NamedTuple):
         if not self.needs_profile:
             return Tally(totals, None)
         if len(coordinates) > 1:
-            rows, labels = _in_runs(rows, labels)
+            # A profile's time goes by the number of runs of a label.
+            order = np.argsort(labels, kind="stable")
+            rows = rows.take(order)
+            labels = labels[order]
         return Tally(totals, Profile.of(rows, rule, labels))
-
-
-def _in_runs(rows: WeightedRows, labels: Ints) -> tuple[WeightedRows, Ints]:
-    """A profile's time goes by the number of runs of a label."""
-    order = np.argsort(labels, kind="stable")
-    return rows.take(order), labels[order]
-
-
-def tallies(chunks: Chunks[Any], talliers: Mapping[str, Tallier]) -> dict[str, Tally]:
-    return chunks.reduce(partial(_tally_chunk, talliers), _merge_tallies)
 
 
 def _tally_chunk(talliers: Mapping[str, Tallier], chunk: Any) -> dict[str, Tally]:
@@ -266,7 +257,8 @@ def learn_partitions(
             needs_profile = passes_made > 0 or sketches[key].method.is_fixed
             talliers[key] = Tallier(rule, readers[key], needs_profile)
         rules = {}
-        for key, tally in tallies(chunks, talliers).items():
+        tallies = chunks.reduce(partial(_tally_chunk, talliers), _merge_tallies)
+        for key, tally in tallies.items():
             rule = talliers[key].rule
             refined, saving = _refined(sketches[key], rule, tally.pulls)
             if tally.profile is None:

@@ -50,14 +50,9 @@ def range_values(space: Space, ends: Floats) -> Floats:
     return space.decode(ends)[0]
 
 
-def range_end_texts(space: Space, profile: Profile) -> tuple[list[str], list[str]]:
-    """The lower and the upper end of each cluster on one column. An empty cluster has none."""
-    return _range_ends(space, profile, _FEWEST_DIGITS_IN_A_TABLE)
-
-
 def range_texts(space: Space, profile: Profile) -> list[str]:
     """Each cluster's range on one column, with as few digits as keep the ranges apart."""
-    lower, upper = _range_ends(space, profile, DIGITS.start)
+    lower, upper = range_end_texts(space, profile, DIGITS.start)
     return list(map(space.kinds[0].range_text, lower, upper))
 
 
@@ -82,8 +77,13 @@ def break_texts(space: Space, profile: Profile, breaks: Floats) -> list[str]:
     return kind.texts(rounded, digits)
 
 
-def _range_ends(space: Space, profile: Profile, fewest_digits: int) -> tuple[list[str], list[str]]:
-    """Rounded outwards, so that a range holds its rows, and finely enough that no two meet."""
+def range_end_texts(
+    space: Space, profile: Profile, fewest_digits: int = _FEWEST_DIGITS_IN_A_TABLE
+) -> tuple[list[str], list[str]]:
+    """The lower and the upper end of each cluster on one column. An empty cluster has none.
+
+    Rounded outwards, so that a range holds its rows, and finely enough that no two meet.
+    """
     (kind,) = space.kinds
     has_rows = profile.sizes > 0
     low, high = (ends[has_rows] for ends in own_ranges(space, profile))

@@ -15,7 +15,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from clusterformula.arrays import Floats, Ints, whole_numbers
-from clusterformula.clustering.algorithms.geometry import Table, balanced_frame, in_frame
+from clusterformula.clustering.algorithms.distinct import Table
+from clusterformula.clustering.algorithms.geometry import balanced_frame, in_frame
 from clusterformula.clustering.algorithms.nearest import (
     TIE,
     between_breaks,

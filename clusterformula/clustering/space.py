@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.clustering.algorithms.distinct import Table
 from clusterformula.clustering.algorithms.geometry import (
     Moments,
-    Table,
     center_distances,
     is_noise,
     level_order,

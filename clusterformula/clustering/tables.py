@@ -13,7 +13,6 @@ import pandas as pd
 from clusterformula import markup
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering import naming
-from clusterformula.clustering.naming import arcs_overlap
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.units import Membership, placed_coordinates
@@ -37,7 +36,7 @@ def boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
     up_to = np.full(rule.k, np.nan)
     cycle = rule.space.circle
     assert cycle is not None
-    if rule.k == 1 or not profile.sizes.all() or arcs_overlap(rule.space, profile):
+    if rule.k == 1 or not profile.sizes.all() or naming.arcs_overlap(rule.space, profile):
         return above, up_to
     order = np.argsort(cycle.phases(profile.low[:, 0]))
     following = np.roll(order, -1)

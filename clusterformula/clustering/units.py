@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints, totals_by, whole_numbers
-from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct_rows
-from clusterformula.clustering.algorithms.geometry import Table
+from clusterformula.clustering.algorithms.distinct import Table, WeightedRows, distinct_rows
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space, encode
 from clusterformula.clustering.training import is_usable, training_coordinates

@@ -16,7 +16,7 @@ MOST_POINTS = 64
 # Gains that agree to so many decimals of the total sum of squares are tied.
 _DECIMALS = 13
 
-# These trade time against the objective.
+# For `ArcSearch`. These trade time against the objective.
 _OPENINGS = 8
 _FINALISTS = 3
 _REACH = 12

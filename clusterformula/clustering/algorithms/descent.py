@@ -191,13 +191,7 @@ class _Moves(NamedTuple):
     saving: Floats
 
     def where(self, chosen: Bools) -> "_Moves":
-        return _Moves(
-            run=self.run[chosen],
-            point=self.point[chosen],
-            source=self.source[chosen],
-            target=self.target[chosen],
-            saving=self.saving[chosen],
-        )
+        return _Moves._make(field[chosen] for field in self)
 
     def applied_to(self, totals: Floats, grid: Grid) -> Floats:
         return totals + grid.transfers(

@@ -78,6 +78,15 @@ _WIDE_GAP = 6 * np.pi
 _FAR = np.pi / 3
 
 _MOST_COUNTED = 5000
+# Empirical. Rows are counted within this share of the way between two centres, at each centre
+# and halfway. A valley falls below the second share of the lower peak.
+_COUNTED_REACH = 0.18
+_HIGHEST_VALLEY = 0.6
+# It lies so many standard errors below that peak, and so many more per root of a column.
+_VALLEY_DEPTH = 2.5
+_DEPTH_PER_ROOT_COLUMN = 0.2
+# Failing that, a gap must be so many times as wide as either cluster.
+_CLEAR_GAP = 1.5
 # Three rows, less the rounding error of rescaled weights.
 _FEWEST_BESIDE_A_GAP = 3 - 1e-9
 
@@ -345,11 +354,9 @@ def _standardised(points: Floats) -> Floats:
 
 
 def touching_pairs(
-    rows: WeightedRows, scales: Floats, labels: Ints, k: int, count: float | None = None
+    rows: WeightedRows, scales: Floats, labels: Ints, k: int, count: float
 ) -> Iterator[tuple[int, int]]:
     """The pairs of clusters with no valley between them, if the rows are worth `count` in all."""
-    if count is None:
-        count = max(rows.weights.sum(), len(rows.weights))  # Weights need not be counts at all.
     # With very many rows the faintest dip is significant.
     counted = min(count, _MOST_COUNTED)
     rows = WeightedRows(rows.values, rows.weights * (counted / rows.weights.sum()))
@@ -366,23 +373,19 @@ def _has_valley(first: WeightedRows, second: WeightedRows, centers: Floats, scal
     """Count two clusters' rows along the line from one centre (0) to the other (1)."""
     direction = (centers[1] - centers[0]) / scales
     length = np.hypot.reduce(direction, initial=0.0)
-    along = (
-        (np.hstack([first.values, second.values]).T - centers[0])
-        / scales
-        / length
-        * (direction / length)
-    ).sum(axis=1)
+    offsets = (np.hstack([first.values, second.values]).T - centers[0]) / scales
+    along = (offsets / length * (direction / length)).sum(axis=1)
     counts = np.concatenate([first.weights, second.weights])
-    start, middle, end = (counts[np.abs(along - spot) < 0.18].sum() for spot in (0.0, 0.5, 1.0))
+    start, middle, end = (
+        counts[np.abs(along - spot) < _COUNTED_REACH].sum() for spot in (0.0, 0.5, 1.0)
+    )
     peak = min(start, end)
     # With more columns to choose a direction from, k-means finds deeper dips by chance.
-    if middle < 0.6 * peak and peak - middle > (2.5 + 0.2 * (len(scales) - 1) ** 0.5) * np.sqrt(
-        peak + middle
-    ):
+    depth = _VALLEY_DEPTH + _DEPTH_PER_ROOT_COLUMN * (len(scales) - 1) ** 0.5
+    if middle < _HIGHEST_VALLEY * peak and peak - middle > depth * np.sqrt(peak + middle):
         return True
     # Too few rows for a count to convince: ask instead for a gap much wider than either cluster.
-    left, right = along[: len(first.weights)], along[len(first.weights) :]
-    return bool(
-        peak >= _FEWEST_BESIDE_A_GAP
-        and right.min() - left.max() > 1.5 * max(np.ptp(left), np.ptp(right))
-    )
+    if peak < _FEWEST_BESIDE_A_GAP:
+        return False
+    left, right = np.split(along, [len(first.weights)])
+    return bool(right.min() - left.max() > _CLEAR_GAP * max(np.ptp(left), np.ptp(right)))

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterformula.arrays import BLOCK_CELLS, Bools, Floats, Ints, blocks, is_uniform
-from clusterformula.clustering.algorithms.distinct import Table as Table
-from clusterformula.clustering.algorithms.distinct import WeightedRows, tiles
+from clusterformula.clustering.algorithms.distinct import Table, WeightedRows, tiles
 
 # Floats span about 1e-308 to 1e308, so lengths within these bounds can be squared and summed.
 _LONGEST = 1e150

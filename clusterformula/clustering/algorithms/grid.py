@@ -1,7 +1,7 @@
 """What the k-means search runs on: rows rounded to a fine integer grid, and summaries of them.
 
-A `Placement` puts rows on a `Grid`, and maps centres between it and the user's units. A `Sampler`
-or `Segments` stand in for rows that are too many to search.
+A `Placement` puts rows on a `Grid`, and maps centres between it and the user's units. Where rows
+are too many to search, a `Sampler` draws some, or `segmented` merges neighbours.
 
 Idea: sums and products of these integers are exact in float64. So a matrix product gives the
 same bits on any BLAS at any thread count, and a change of unit rounds to the same grid. It also
@@ -18,7 +18,6 @@ Source: the identity |x - c|**2 = |x|**2 - 2 x.c + |c|**2, and IEEE 754's 53-bit
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -448,8 +447,10 @@ def _to_error_shares(distances: Floats, weights: Floats | None) -> None:
     distances[capped] = min(_LARGEST_SHARE, 1 / max(len(capped), 1))
 
 
-class Segments(NamedTuple):
-    """A table of few columns with neighbouring rows merged, and the squared error that this loses.
+def segmented(grid: Grid, count: int) -> tuple[Grid, float]:
+    """At most about `count` segments of neighbouring rows, and the squared error within them.
+
+    It suits a table of few columns.
 
     Idea: rows come in the order of a space-filling curve. Cut the path through them into segments
     of equal length, and let each segment's weighted mean stand for its rows. Unlike a sample, that
@@ -463,20 +464,13 @@ class Segments(NamedTuple):
     Source: Zhang, Ramakrishnan and Livny (1996), "BIRCH", which also clusters the sums of small
     groups.
     """
-
-    grid: Grid
-    lost_error: float
-
-    @classmethod
-    def of(cls, grid: Grid, count: int) -> "Segments":
-        """At most about `count` segments."""
-        steps = grid.points[:, 1:] - grid.points[:, :-1]
-        gaps = np.sqrt(np.einsum("ij,ij->j", steps, steps))
-        length = np.inf
-        for _ in range(_TURNS + 1):
-            length = max(np.minimum(gaps, length).sum() / count, 1.0)
-        path = np.zeros(grid.size)
-        np.cumsum(np.minimum(gaps / length, 1.0), out=path[1:])
-        totals = np.add.reduceat(grid.amounts, run_starts(np.floor(path)))
-        merged = Grid(means(totals).T, cluster_weights(totals), grid.k)
-        return cls(merged, float(grid.errors(totals)))
+    steps = grid.points[:, 1:] - grid.points[:, :-1]
+    gaps = np.sqrt(np.einsum("ij,ij->j", steps, steps))
+    length = np.inf
+    for _ in range(_TURNS + 1):
+        length = max(np.minimum(gaps, length).sum() / count, 1.0)
+    path = np.zeros(grid.size)
+    np.cumsum(np.minimum(gaps / length, 1.0), out=path[1:])
+    totals = np.add.reduceat(grid.amounts, run_starts(np.floor(path)))
+    merged = Grid(means(totals).T, cluster_weights(totals), grid.k)
+    return merged, float(grid.errors(totals))

@@ -39,9 +39,9 @@ from clusterformula.clustering.algorithms.grid import (
     Grid,
     Placement,
     Sampler,
-    Segments,
     means,
     sampled,
+    segmented,
 )
 
 # Every number in this module is empirical. Each trades time (sections `small` and `kmeans`) against
@@ -415,7 +415,7 @@ def _explore_segments(grid: Grid, effort: Effort, rng: np.random.Generator) -> R
     saves_time = grid.columns <= _FEW_COLUMNS and grid.size > count + _FEWEST_ROWS_SAVED
     if not (effort.is_brief and saves_time):
         return None
-    segments, lost_error = Segments.of(grid, count)
+    segments, lost_error = segmented(grid, count)
     # On a plane, k clusters leave about one part in k of the error that one would.
     if lost_error >= _MOST_LOST_ERROR * grid.errors(grid.amounts.sum(axis=0)[None]) / grid.k:
         return None

@@ -37,7 +37,7 @@ _PATHS_PER_CLUSTER = 60
 _MARGINS = (0.25, 1e-2, 1e-4, 1e-6)
 
 # Empirical, and for speed. The border starts with one row in so many, and grows until it holds
-# every row that changes cluster.
+# every row that changes cluster. The search's samples grow by the same factor.
 _BORDER_ONE_IN = 24
 _SMALLEST_BORDER = 1500
 _GROWTH = 4

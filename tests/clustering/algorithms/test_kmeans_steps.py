@@ -15,7 +15,7 @@ from clusterformula.clustering.algorithms.descent import (
     lloyd,
 )
 from clusterformula.clustering.algorithms.distinct import distinct_rows
-from clusterformula.clustering.algorithms.grid import Grid, Segments, grid_radius
+from clusterformula.clustering.algorithms.grid import Grid, grid_radius, segmented
 from clusterformula.clustering.algorithms.kmeans import kmeans_plus_plus, swapped
 
 
@@ -165,7 +165,7 @@ def test_segments_keep_the_sums_and_leave_an_outlier_alone():
     bulk = distinct_rows(rng.integers(-(10**4), 10**4, (2, 2000)).astype(float))
     points = np.vstack([bulk.values.T, [8e6, 0]])
     grid = grid_of(points, k=3)
-    segments, lost_error = Segments.of(grid, 100)
+    segments, lost_error = segmented(grid, 100)
     assert 90 <= segments.size <= 110
     assert_array_equal(segments.amounts[-1], [8e6, 0, 1])
     members = np.repeat(np.arange(segments.size), segments.weights.astype(int))
