@@ -41,7 +41,7 @@ _CELL_GROWTH = 2 / 3
 _BLUR = 0.005
 
 
-class CellBootstrap:
+class _CellBootstrap:
     """k-means on resamples of a large table: a search on cells, settled on rows near a boundary.
 
     The cells owe nothing to the original clusters, so they cannot flatter them. Cells alone would
@@ -70,7 +70,7 @@ class CellBootstrap:
     @classmethod
     def of(
         cls, method: Method, rule: Rule, rows: WeightedRows, labels: Ints
-    ) -> "CellBootstrap | None":
+    ) -> "_CellBootstrap | None":
         """None where cells would save little, or cannot stand for the rows."""
         is_searched = not rule.space.is_line and rule.space.circle is None
         if len(labels) < _FEWEST_ROWS or not is_searched or not can_use_cells(method):
@@ -145,8 +145,8 @@ class Bootstrap:
         self._labels = rule.label_coordinates(self._rows.values)
 
     @cached_property
-    def _on_cells(self) -> CellBootstrap | None:
-        return CellBootstrap.of(self._method, self._rule, self._rows, self._labels)
+    def _on_cells(self) -> _CellBootstrap | None:
+        return _CellBootstrap.of(self._method, self._rule, self._rows, self._labels)
 
     def overlaps(self, rng: np.random.Generator) -> Floats:
         """Each cluster's Jaccard index with its best match in one new sample, scaled afresh."""

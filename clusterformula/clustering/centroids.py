@@ -112,7 +112,7 @@ def turned(training: Training) -> Turned:
     return Turned(distinct, values, angles)
 
 
-def unrolled(training: Training) -> WeightedRows:
+def _unrolled(training: Training) -> WeightedRows:
     """The rows with each circle cut open where it is sparsest, so that no group is bent."""
     rows, space = training
     if not space.wraps:
@@ -135,7 +135,7 @@ def _from_sparsest_cut(cycle: Cycle, coordinates: Floats, weights: Floats) -> tu
     return cycle.phases(phases - cut), cut
 
 
-def lies_on_circle(training: Training) -> bool:
+def _lies_on_circle(training: Training) -> bool:
     """The means of units lie inside the circle, where clusters need not be arcs."""
     cycle = training.space.circle
     if cycle is None:
@@ -144,7 +144,7 @@ def lies_on_circle(training: Training) -> bool:
 
 
 @dataclass(frozen=True)
-class Circle:
+class _Circle:
     """Training rows that lie on one circle, whose k-means clusters are arcs."""
 
     training: Training
@@ -156,7 +156,7 @@ class Circle:
     """Where each training row is among the `phases`."""
 
     @classmethod
-    def of(cls, training: Training) -> "Circle":
+    def of(cls, training: Training) -> "_Circle":
         cycle = training.space.circle
         assert cycle is not None
         phases, positions = np.unique(cycle.direction(*training.rows.values), return_inverse=True)
@@ -214,7 +214,7 @@ def kmeans_clustering(training: Training, k: int, effort: str, seed: int) -> Clu
     rows, space = training
     if space.is_line:
         return Clustering(breaks_at(training, optimal_cuts(training.line, rows.weights, k)))
-    if lies_on_circle(training):
+    if _lies_on_circle(training):
         return _as_arcs(training, _around_circles(training, k, effort, seed))
     if space.wraps:
         return _around_circles(training, k, effort, seed)
@@ -225,7 +225,7 @@ def kmeans_clustering(training: Training, k: int, effort: str, seed: int) -> Clu
 def count_separate_groups(training: Training, seed: int) -> int | None:
     """What k="auto" finds, or None for smooth data."""
     training.require_distinct(2)
-    return separate_groups(unrolled(training), seed)
+    return separate_groups(_unrolled(training), seed)
 
 
 def _around_circles(training: Training, k: int, effort: str, seed: int) -> Clustering:
@@ -238,7 +238,7 @@ def _around_circles(training: Training, k: int, effort: str, seed: int) -> Clust
         rule = NearestCenter(training.space, centers)
         return rule, rule.label_coordinates(training.rows.values)
 
-    if training.distinct_count <= MOST_POINTS and lies_on_circle(training):
+    if training.distinct_count <= MOST_POINTS and _lies_on_circle(training):
         rule, labels = clustering(cluster_centers(turn.rows, best_arcs(turn.rows, k), k)[0])
         # Arcs that differ only by rounding error may not all be nearest to their own rows.
         if len(np.unique(labels)) == k:
@@ -250,7 +250,7 @@ def _around_circles(training: Training, k: int, effort: str, seed: int) -> Clust
 def _as_arcs(training: Training, nearest: Clustering) -> Clustering:
     """The rows nearest to a wide cluster's centre can lie on both sides of a tight cluster."""
     assert nearest.labels is not None
-    circle = Circle.of(training)
+    circle = _Circle.of(training)
     k = nearest.rule.k
     if len(circle.cuts(nearest.labels)) <= k:
         return nearest
@@ -291,9 +291,9 @@ class SizedKMeans(NamedTuple):
             return plain
         if self.training.space.is_line:
             return Clustering(self._breaks(k))
-        if lies_on_circle(self.training):
+        if _lies_on_circle(self.training):
             assert plain.labels is not None
-            return Circle.of(self.training).arcs(k, plain=plain.labels, least=self._least)
+            return _Circle.of(self.training).arcs(k, plain=plain.labels, least=self._least)
         return self._by_sites(plain.rule.centers) or self._by_rows(k)
 
     def count_large_groups(self, k: int) -> int:
@@ -322,8 +322,8 @@ class SizedKMeans(NamedTuple):
         if self.training.space.is_line:
             most = Minimum.of(self._least, weights).most_clusters(k)
             cause = f"a cluster is a range of whole rows, and at most {most} can reach that size"
-        elif lies_on_circle(self.training):
-            most = Circle.of(self.training).most_arcs(k, self._least)
+        elif _lies_on_circle(self.training):
+            most = _Circle.of(self.training).most_arcs(k, self._least)
             cause = f"a cluster is an arc of whole rows, and at most {most} can reach that size"
         else:
             most = most_clusters(weights, self._least)

@@ -47,7 +47,7 @@ from clusterformula.columns.table import (
 )
 from clusterformula.errors import ClusterFormulaError
 
-Reader = Callable[[Any], tuple[Columns, Floats | None]]
+_Reader = Callable[[Any], tuple[Columns, Floats | None]]
 """From a chunk to its clustering columns and their weights."""
 
 # A sketch holds at most this many rows, and at most 16 MB of coordinates.
@@ -65,26 +65,26 @@ _WORTH_ANOTHER_PASS = 1e-5
 _ENOUGH_ROWS_PER_CLUSTER = 10_000
 
 
-class Tally(NamedTuple):
+class _Tally(NamedTuple):
     """What a pass finds out about the clusters of one rule."""
 
     pulls: Floats
     profile: Profile | None
 
-    def merged(self, other: "Tally") -> "Tally":
+    def merged(self, other: "_Tally") -> "_Tally":
         if self.profile is None or other.profile is None:
-            return Tally(self.pulls + other.pulls, None)
-        return Tally(self.pulls + other.pulls, self.profile.merged(other.profile))
+            return _Tally(self.pulls + other.pulls, None)
+        return _Tally(self.pulls + other.pulls, self.profile.merged(other.profile))
 
 
-class Tallier(NamedTuple):
+class _Tallier(NamedTuple):
     """Tallies a chunk. A profile takes several times as long as the rest."""
 
     rule: Rule
-    reader: Reader
+    reader: _Reader
     needs_profile: bool
 
-    def tally(self, chunk: Any) -> Tally | None:
+    def tally(self, chunk: Any) -> _Tally | None:
         rule = self.rule
         columns, weights = self.reader(chunk)
         values, weights = usable_rows(rule.space.conform(columns), weights)
@@ -98,26 +98,26 @@ class Tallier(NamedTuple):
         labels = rule.label_coordinates(rows.values)
         totals = pulls(rows, labels, rule.centers)
         if not self.needs_profile:
-            return Tally(totals, None)
+            return _Tally(totals, None)
         if len(coordinates) > 1:
             # A profile's time goes by the number of runs of a label.
             order = np.argsort(labels, kind="stable")
             rows = rows.take(order)
             labels = labels[order]
-        return Tally(totals, Profile.of(rows, rule, labels))
+        return _Tally(totals, Profile.of(rows, rule, labels))
 
 
-def _tally_chunk(talliers: Mapping[str, Tallier], chunk: Any) -> dict[str, Tally]:
+def _tally_chunk(talliers: Mapping[str, _Tallier], chunk: Any) -> dict[str, _Tally]:
     found = {key: tallier.tally(chunk) for key, tallier in talliers.items()}
     return {key: tally for key, tally in found.items() if tally is not None}
 
 
-def _merge_tallies(by_chunk: list[dict[str, Tally]]) -> dict[str, Tally]:
+def _merge_tallies(by_chunk: list[dict[str, _Tally]]) -> dict[str, _Tally]:
     by_key = defaultdict(list)
     for found in by_chunk:
         for key, tally in found.items():
             by_key[key].append(tally)
-    return {key: reduce(Tally.merged, own) for key, own in by_key.items()}
+    return {key: reduce(_Tally.merged, own) for key, own in by_key.items()}
 
 
 class SeenLevels(NamedTuple):
@@ -233,7 +233,7 @@ class Sketch(NamedTuple):
 def learn_partitions(
     chunks: Chunks[Any],
     summaries: Mapping[str, Sketch | SeenLevels],
-    readers: Mapping[str, Reader],
+    readers: Mapping[str, _Reader],
     *,
     only_labels: bool = False,
 ) -> dict[str, Partition]:
@@ -255,7 +255,7 @@ def learn_partitions(
         for key, rule in rules.items():
             # Unless they were given, the sample's centres move, and this pass is not the last.
             needs_profile = passes_made > 0 or sketches[key].method.is_fixed
-            talliers[key] = Tallier(rule, readers[key], needs_profile)
+            talliers[key] = _Tallier(rule, readers[key], needs_profile)
         rules = {}
         tallies = chunks.reduce(partial(_tally_chunk, talliers), _merge_tallies)
         for key, tally in tallies.items():
@@ -273,7 +273,7 @@ def learn_partitions(
     return partitions
 
 
-def _as_sketch(chunks: Chunks[Any], summary: Sketch | SeenLevels, reader: Reader) -> Sketch:
+def _as_sketch(chunks: Chunks[Any], summary: Sketch | SeenLevels, reader: _Reader) -> Sketch:
     """Categorical columns take a pass of their own, once all their levels are known."""
     if isinstance(summary, Sketch):
         return summary
@@ -281,7 +281,7 @@ def _as_sketch(chunks: Chunks[Any], summary: Sketch | SeenLevels, reader: Reader
     return chunks.reduce(partial(_sketch_chunk, summary, reader), Sketch.merge)
 
 
-def _sketch_chunk(levels: SeenLevels, reader: Reader, chunk: Any) -> Sketch | None:
+def _sketch_chunk(levels: SeenLevels, reader: _Reader, chunk: Any) -> Sketch | None:
     columns, weights = reader(chunk)
     return Sketch.of(conformed(columns, levels.kinds), weights, levels.method)
 

@@ -53,7 +53,7 @@ class Learner(Protocol):
         """The rule, with a profile of the training rows."""
 
 
-class DenoisedLearner:
+class _DenoisedLearner:
     """Learns from rows without their rounding noise, and describes the rows as they were given."""
 
     def __init__(self, learner: Learner, given: WeightedRows) -> None:
@@ -72,7 +72,7 @@ class DenoisedLearner:
         return replace(partition, profile=Profile.of(self._given, partition.rule))
 
 
-class UnitLearner:
+class _UnitLearner:
     """Learns from the units' means, and remembers each unit's cluster."""
 
     def __init__(self, learner: Learner, units: Units, means: UnitMeans) -> None:
@@ -217,7 +217,7 @@ class Method:
             return self.learner_of_rows(kinds, training_rows(kinds, columns, weights))
         columns.units.require_distinct()
         means = UnitMeans.of_training(kinds, columns, weights)
-        return UnitLearner(self.learner_of_rows(kinds, means.distinct()), columns.units, means)
+        return _UnitLearner(self.learner_of_rows(kinds, means.distinct()), columns.units, means)
 
     def learner_of_rows(
         self, kinds: tuple[ColumnKind, ...], rows: WeightedRows, moments: Moments | None = None
@@ -227,7 +227,7 @@ class Method:
         learner = self.learner_of(training)
         if training.rows is rows:
             return learner
-        return DenoisedLearner(learner, rows)
+        return _DenoisedLearner(learner, rows)
 
     def learner_of(self, training: Training) -> Learner:
         """Override this to share more work among values of k."""

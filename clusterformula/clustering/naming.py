@@ -18,7 +18,7 @@ from clusterformula.columns import Category, ColumnKind
 from clusterformula.columns.cycle import Cycle
 
 # A float has at most 17 significant digits.
-DIGITS = range(3, 18)
+_DIGITS = range(3, 18)
 _FEWEST_DIGITS_IN_A_TABLE = 5
 
 LONGEST_NAME = 45
@@ -50,9 +50,9 @@ def range_values(space: Space, ends: Floats) -> Floats:
     return space.decode(ends)[0]
 
 
-def range_texts(space: Space, profile: Profile) -> list[str]:
+def _range_texts(space: Space, profile: Profile) -> list[str]:
     """Each cluster's range on one column, with as few digits as keep the ranges apart."""
-    lower, upper = range_end_texts(space, profile, DIGITS.start)
+    lower, upper = range_end_texts(space, profile, _DIGITS.start)
     return list(map(space.kinds[0].range_text, lower, upper))
 
 
@@ -70,7 +70,7 @@ def break_texts(space: Space, profile: Profile, breaks: Floats) -> list[str]:
     (kind,) = space.kinds
     breaks = kind.in_own_units(breaks)
     highest_below = np.fmin(own_ranges(space, profile)[1][:-1], breaks)
-    for digits in range(_FEWEST_DIGITS_IN_A_TABLE, DIGITS.stop):
+    for digits in range(_FEWEST_DIGITS_IN_A_TABLE, _DIGITS.stop):
         rounded = kind.rounded_outwards(breaks, digits, is_upper=False)
         if (rounded >= highest_below).all():
             break
@@ -87,7 +87,7 @@ def range_end_texts(
     (kind,) = space.kinds
     has_rows = profile.sizes > 0
     low, high = (ends[has_rows] for ends in own_ranges(space, profile))
-    for digits in range(fewest_digits, DIGITS.stop):
+    for digits in range(fewest_digits, _DIGITS.stop):
         lower = kind.rounded_outwards(low, digits, is_upper=False)
         upper = kind.rounded_outwards(high, digits, is_upper=True)
         ends = np.stack([lower, upper])
@@ -133,7 +133,7 @@ def tag(k: int, tree: Tree | None) -> str:
     return f"k={k}, {tree.linkage}" if tree else f"k={k}"
 
 
-def numbered(k: int) -> list[str]:
+def _numbered(k: int) -> list[str]:
     """With leading zeros, so that they sort as text."""
     return [f"cluster {level:0{len(str(k - 1))}}" for level in range(k)]
 
@@ -158,16 +158,16 @@ def cluster_names(rule: Rule, profile: Profile, width: int) -> list[str]:
     for names in _candidates(rule, profile, width):
         if len(set(names)) == rule.k and max(map(len, names)) <= width:
             return names
-    return numbered(rule.k)
+    return _numbered(rule.k)
 
 
 def _candidates(rule: Rule, profile: Profile, width: int) -> Iterator[list[str]]:
     space = rule.space
     (kind, *others) = space.kinds
     is_full = profile.sizes.all()
-    numbers = numbered(rule.k)
+    numbers = _numbered(rule.k)
     if has_ranges(rule) and is_full and not arcs_overlap(space, profile):
-        ranges = range_texts(space, profile)
+        ranges = _range_texts(space, profile)
         yield _after_column(kind, ranges, width)
         yield ranges
     elif not others and type(kind) is Category and is_full:
@@ -215,7 +215,7 @@ def _center_texts(space: Space, centers: Floats) -> list[list[str]]:
     columns = list(zip(space.column_kinds, space.decode(centers), strict=True))
     best: list[list[str]] = []
     most = 0
-    for digits in DIGITS:
+    for digits in _DIGITS:
         texts = [kind.texts(kind.in_own_units(values), digits) for kind, values in columns]
         count = len(set(zip(*texts, strict=True)))
         if count > most:
@@ -255,7 +255,7 @@ def _traits_in(kind: ColumnKind, center: Floats, deviation: Floats) -> list[_Tra
         return [_Trait(before, kind.name, f" {kind.levels[level]}")]
     if kind.width > 1:
         values = kind.decode(list(center[:, None]))
-        texts = [kind.texts(own, DIGITS.start)[0] for own in values]
+        texts = [kind.texts(own, _DIGITS.start)[0] for own in values]
         return [_Trait("", name, f" {text}") for name, text in zip(kind.names, texts, strict=True)]
     low, high = kind.end_words
     word = high if deviation[0] > 0 else low

@@ -27,7 +27,7 @@ from clusterformula.errors import ClusterFormulaError
 from clusterformula.storage import Storable
 
 
-def renamed(
+def _renamed(
     space: Space, membership: Membership | None, columns: Mapping[str, str]
 ) -> tuple[Space, Membership | None]:
     """`columns` maps old names to new ones, and may include the units' column."""
@@ -211,7 +211,7 @@ class Partition(Storable, tag="partition"):
         >>> ages.rename({"age": "age_2020"}).columns
         ['age_2020']
         """
-        space, membership = renamed(self.space, self.membership, columns)
+        space, membership = _renamed(self.space, self.membership, columns)
         return replace(self, rule=replace(self.rule, space=space), membership=membership)
 
     def to_json(self) -> str:

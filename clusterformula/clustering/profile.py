@@ -38,7 +38,7 @@ class Profile(NamedTuple):
     low: Floats
     """Shape (k, coordinates): each cluster's least values. Infinite for an empty cluster.
 
-    For one circular column it is (k, 1), from `along_arcs`.
+    For one circular column it is (k, 1), from `_along_arcs`.
     """
     high: Floats
 
@@ -62,7 +62,7 @@ class Profile(NamedTuple):
         radii = np.zeros(rule.k)
         np.maximum.at(radii, run_labels, np.maximum.reduceat(distances, starts))
         if rule.space.circle is not None:
-            values = along_arcs(values, labels, rule)[None]
+            values = _along_arcs(values, labels, rule)[None]
         low, high = _ranges(values, labels, rule.k)
         distances *= distances
         distances *= weights
@@ -119,7 +119,7 @@ class Profile(NamedTuple):
             if kind.cycle is None:
                 bounded += range(own.start, own.stop)
         if rule.space.circle is not None:
-            coordinates = [along_arcs(coordinates, levels, rule)]
+            coordinates = [_along_arcs(coordinates, levels, rule)]
             bounded = [0]
         ranges = self.with_outer_ranges()
         is_beyond = np.zeros(len(levels), dtype=bool)
@@ -159,7 +159,7 @@ def _ranges(values: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:
     return low, high
 
 
-def along_arcs(coordinates: Table, labels: Ints, rule: Rule) -> Floats:
+def _along_arcs(coordinates: Table, labels: Ints, rule: Rule) -> Floats:
     """One circular column, unrolled so that no row's cluster is cut: 22 to 2 is 22 to 26.
 
     Each cluster's turn starts where its arc does, or else at the centre of the tightest other one.

@@ -49,7 +49,7 @@ def checked_scale(scale: Any) -> Scale:
     return [_checked_divisor(value) for value in divisors]
 
 
-def given_scales(
+def _given_scales(
     kinds: Sequence[ColumnKind], scale: Sequence[float] | Mapping[str, float]
 ) -> Floats:
     """By coordinate."""
@@ -115,7 +115,7 @@ class Space:
                 own[:] = own.min() if len(kinds) > 1 else 1.0
         if isinstance(scale, bool):
             return cls(kinds, scales)
-        return cls(kinds, scales * given_scales(kinds, scale), has_given_scales=True)
+        return cls(kinds, scales * _given_scales(kinds, scale), has_given_scales=True)
 
     @property
     def names(self) -> list[str]:

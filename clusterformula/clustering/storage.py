@@ -22,11 +22,11 @@ from clusterformula.columns.names import are_numbered
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.storage import check_version
 
-FORMAT = "clusterformula.Partition"
-VERSION = 2
+_FORMAT = "clusterformula.Partition"
+_VERSION = 2
 
-Content = dict[str, Any]
-Names = tuple[str, ...] | None
+_Content = dict[str, Any]
+_Names = tuple[str, ...] | None
 
 
 def dump(
@@ -35,7 +35,7 @@ def dump(
     profile: Profile,
     tree: Tree | None,
     membership: Membership | None,
-    names: Names,
+    names: _Names,
 ) -> str:
     content = {
         "method": method,
@@ -49,10 +49,10 @@ def dump(
     if names is not None:
         content["names"] = list(names)
     checksum = _checksum(content)
-    return json.dumps({"format": FORMAT, "version": VERSION, **content, "checksum": checksum})
+    return json.dumps({"format": _FORMAT, "version": _VERSION, **content, "checksum": checksum})
 
 
-def load(text: str | bytes) -> tuple[str, Rule, Profile, Tree | None, Membership | None, Names]:
+def load(text: str | bytes) -> tuple[str, Rule, Profile, Tree | None, Membership | None, _Names]:
     version, content = _parse(text)
     try:
         if content.pop("checksum") != _checksum(content):
@@ -81,7 +81,7 @@ def load(text: str | bytes) -> tuple[str, Rule, Profile, Tree | None, Membership
         ) from error
 
 
-def _parse(text: str | bytes) -> tuple[int, Content]:
+def _parse(text: str | bytes) -> tuple[int, _Content]:
     try:
         content = json.loads(text.encode() if isinstance(text, str) else text)
     except (ValueError, TypeError, RecursionError) as error:
@@ -89,13 +89,13 @@ def _parse(text: str | bytes) -> tuple[int, Content]:
             f"This is not the JSON text of a Partition, or it is damaged ({error}). "
             "Pass the file's contents, not its path."
         ) from error
-    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+    if not isinstance(content, dict) or content.pop("format", None) != _FORMAT:
         raise ClusterFormulaError("This JSON was not written by Partition.to_json.")
-    version = check_version(content.pop("version", None), VERSION, "Partition")
+    version = check_version(content.pop("version", None), _VERSION, "Partition")
     return version, content
 
 
-def _upgrade_version_1(content: Content) -> None:
+def _upgrade_version_1(content: _Content) -> None:
     """It did not say which names were made up for an array, so any that could be count as such.
 
     On several columns its `low` and `high` are those of all the rows, which still bound each
@@ -146,14 +146,14 @@ def _check_dendrogram(dendrogram: Dendrogram, k: int) -> None:
         raise ValueError("its tree does not fit its leaves and clusters")
 
 
-def _dump_kind(kind: ColumnKind) -> Content:
+def _dump_kind(kind: ColumnKind) -> _Content:
     """The format gives every column a zone."""
     return {"name": kind.name, "kind": kind.tag, "zone": None, **kind.to_state()}
 
 
-def _dump_rule(rule: Rule) -> Content:
+def _dump_rule(rule: Rule) -> _Content:
     """The format always has these five keys, in this order."""
-    content: Content = dict.fromkeys(["centers", "scales", "breaks", "rows", "row_labels"])
+    content: _Content = dict.fromkeys(["centers", "scales", "breaks", "rows", "row_labels"])
     content.update(_listed({"scales": rule.space.scales, **rule.to_state()}))
     if rule.space.has_given_scales:
         content["has_given_scales"] = True
@@ -162,7 +162,7 @@ def _dump_rule(rule: Rule) -> Content:
     return content
 
 
-def _load_rule(content: Content) -> Rule:
+def _load_rule(content: _Content) -> Rule:
     kinds = tuple(KINDS[column["kind"]].from_state(column) for column in content["columns"])
     scales = np.array(content["scales"], dtype=float)
     space = Space(kinds, scales, has_given_scales=bool(content.get("has_given_scales")))
@@ -170,7 +170,7 @@ def _load_rule(content: Content) -> Rule:
     return RULES[tag].from_state(space, content)
 
 
-def _implied_rule(content: Content) -> str:
+def _implied_rule(content: _Content) -> str:
     """Three rules are told apart by the keys that they fill. Any other is named."""
     if content["breaks"] is not None:
         return Breaks.tag
@@ -179,7 +179,7 @@ def _implied_rule(content: Content) -> str:
     return NearestCenter.tag
 
 
-def _load_names(content: Content, k: int) -> Names:
+def _load_names(content: _Content, k: int) -> _Names:
     if "names" not in content:
         return None
     names = checked_names(content["names"])
@@ -188,7 +188,7 @@ def _load_names(content: Content, k: int) -> Names:
     return names
 
 
-def _load_tree(content: Content) -> Tree | None:
+def _load_tree(content: _Content) -> Tree | None:
     stored = content["tree"]
     if stored is None:
         return None
@@ -201,7 +201,7 @@ def _load_tree(content: Content) -> Tree | None:
     return Tree(content["method"].partition(" linkage")[0], dendrogram)
 
 
-def _listed(arrays: dict[str, Floats | Ints]) -> Content:
+def _listed(arrays: dict[str, Floats | Ints]) -> _Content:
     """JSON has no infinity, so it is written as text."""
     content = {}
     for key, array in arrays.items():
@@ -212,7 +212,7 @@ def _listed(arrays: dict[str, Floats | Ints]) -> Content:
     return content
 
 
-def _checksum(content: Content) -> str:
+def _checksum(content: _Content) -> str:
     """Ignores spacing, key order and 1 against 1.0, which databases and JSON tools change."""
     as_floats = json.loads(json.dumps(content), parse_int=float)
     return hashlib.sha256(json.dumps(as_floats, sort_keys=True).encode()).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 `centers`, `geometry` and `locations` hold values, and `report` is what is printed. They take a
 partition's parts, and `Partition` calls them. On one column a cluster has both a range, which its
-training rows cover, and `boundaries`, which hold for any row that may come.
+training rows cover, and `_boundaries`, which hold for any row that may come.
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ _DIGITS = 9
 _RADIUS_TOLERANCE = 1e-9
 
 
-def boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
+def _boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
     """By cluster, the value that it lies above and the one that it goes up to. NaN if none."""
     breaks = rule.column_breaks
     if breaks is not None:
@@ -96,7 +96,7 @@ def _own_centers(rule: Rule) -> pd.DataFrame:
 def _bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     space = rule.space
     (kind,) = space.kinds
-    above, up_to = boundaries(rule, profile)
+    above, up_to = _boundaries(rule, profile)
     table = {
         "center": kind.show(space.decode(rule.centers)[0]),
         "lower": kind.show(naming.range_values(space, profile.low)),
@@ -200,7 +200,7 @@ def _printed_bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     table = _own_centers(rule).set_axis(["center"], axis=1)
     table["lower"], table["upper"] = naming.range_end_texts(rule.space, profile)
     (kind,) = rule.space.kinds
-    above, up_to = boundaries(rule, profile)
+    above, up_to = _boundaries(rule, profile)
     if rule.space.circle is not None:
         if not np.isnan(above).any():
             table["above"] = list(map(markup.number, above))

@@ -92,41 +92,41 @@ _FEWEST_BESIDE_A_GAP = 3 - 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class _Group:
     """Points, shape (columns, points), and the normal distribution fitted to them."""
 
     points: Floats
     mean: Floats
     covariance: Floats
-    parts: tuple["Group", ...] = ()
+    parts: tuple["_Group", ...] = ()
     """The components that were joined to make it, if any."""
 
     @property
-    def components(self) -> tuple["Group", ...]:
+    def components(self) -> tuple["_Group", ...]:
         return self.parts or (self,)
 
     @property
     def size(self) -> int:
         return int(self.points.shape[1])
 
-    def joined(self, other: "Group") -> "Group":
+    def joined(self, other: "_Group") -> "_Group":
         share = other.size / (self.size + other.size)
         step = other.mean - self.mean
         within = (1 - share) * self.covariance + share * other.covariance
         between = share * (1 - share) * np.outer(step, step)
         points = np.hstack([self.points, other.points])
-        return Group(
+        return _Group(
             points, self.mean + share * step, within + between, self.components + other.components
         )
 
-    def distance(self, other: "Group") -> float:
+    def distance(self, other: "_Group") -> float:
         """Between the means, in pooled standard deviations."""
         step = other.mean - self.mean
         pooled = (self.covariance + other.covariance) / 2
         return float(np.sqrt(step @ np.linalg.solve(pooled, step)))
 
 
-def dip_evidence(first: Group, second: Group, among: list[Group], may_bend: bool) -> float:
+def _dip_evidence(first: _Group, second: _Group, among: list[_Group], may_bend: bool) -> float:
     """For a dip between two groups, roughly in standard errors, or 0. `among` is all the groups.
 
     Idea: project both groups on the direction that best tells them apart, and compare the count
@@ -198,10 +198,10 @@ def _log_density(along: Floats, spreads: Floats, shares: Floats) -> Floats:
     return density
 
 
-_Pair = tuple[Group, Group]
+_Pair = tuple[_Group, _Group]
 
 
-def count_groups(points: Floats, mixture: Mixture, smallest: int) -> int:
+def _count_groups(points: Floats, mixture: Mixture, smallest: int) -> int:
     """The number of groups of at least `smallest` points. It is 1 for smooth data.
 
     Idea: of the mixture's components, join the closest two that have no plausible dip, and look
@@ -227,16 +227,16 @@ class _Grouping:
         self._smallest = smallest
         self._form = mixture.form
         self._width = len(points)
-        self._distance = cache(lambda pair: Group.distance(*pair))
+        self._distance = cache(lambda pair: _Group.distance(*pair))
         self._dip = cache(self._measured_dip)
 
     @property
-    def large_groups(self) -> list[Group]:
+    def large_groups(self) -> list[_Group]:
         return [group for group in self._groups if group.size >= self._smallest]
 
     def join(self, pair: _Pair) -> None:
         others = [group for group in self._groups if group not in pair]
-        self._groups = [*others, Group.joined(*pair)]
+        self._groups = [*others, _Group.joined(*pair)]
 
     def closest_without_dip(self) -> _Pair | None:
         for pair in sorted(combinations(self._groups, 2), key=self._distance):
@@ -271,20 +271,20 @@ class _Grouping:
         first, second = pair
         closest = min(product(first.components, second.components), key=self._distance)
         may_bend = not (self._form.is_shared or self._form.is_diagonal)
-        evidence = dip_evidence(*closest, among=self._components, may_bend=may_bend)
+        evidence = _dip_evidence(*closest, among=self._components, may_bend=may_bend)
         if closest == pair:
             return evidence
         if self._distance(closest) < _TOUCHING and evidence < _SIGN_OF_A_DIP:
             return evidence  # They meet, as the stretches of a winding band do.
-        return max(evidence, dip_evidence(*pair, among=self._groups, may_bend=True))
+        return max(evidence, _dip_evidence(*pair, among=self._groups, may_bend=True))
 
 
-def _components(points: Floats, mixture: Mixture) -> list[Group]:
+def _components(points: Floats, mixture: Mixture) -> list[_Group]:
     labels = mixture.memberships.argmax(axis=0)
     shape = (len(mixture.means), len(points), len(points))
     covariances = np.broadcast_to(mixture.covariances, shape)
     return [
-        Group(points[:, labels == level], mixture.means[level], covariances[level])
+        _Group(points[:, labels == level], mixture.means[level], covariances[level])
         for level in np.unique(labels)
     ]
 
@@ -314,7 +314,7 @@ def _count(points: Floats, smallest: int, rng: np.random.Generator) -> int:
         return sum(_count(points[:, side], smallest, rng) for side in (is_low, ~is_low))
     points = (points - points.min(axis=1, keepdims=True)) / np.ptp(points, axis=1, keepdims=True)
     points = _standardised(unrounded(points, rng))
-    return count_groups(points, best_mixture(points), smallest)
+    return _count_groups(points, best_mixture(points), smallest)
 
 
 def _without_outliers(points: Floats, smallest: int) -> Floats:

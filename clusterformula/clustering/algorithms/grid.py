@@ -87,7 +87,7 @@ def grid_radius(k: int) -> float:
     return float(2 ** min((_PACKED_BITS - label_bits) // 2, _COORDINATE_BITS))
 
 
-def whole_weights(weights: Floats) -> Floats:
+def _whole_weights(weights: Floats) -> Floats:
     """Weights rescaled to integers, small enough for weighted sums of coordinates to be exact."""
     if is_uniform(weights):
         return np.broadcast_to(1.0, len(weights))
@@ -263,7 +263,7 @@ class Placement:
         if _is_squeezed(points, self._radius, k):
             self._narrow_gaps(rows, scales, k)
             points = _interpolate(rows.values, self._knots, self._grid_knots)
-        self.grid = Grid(np.rint(points, out=points), whole_weights(rows.weights), k)
+        self.grid = Grid(np.rint(points, out=points), _whole_weights(rows.weights), k)
 
     def to_grid(self, centers: Floats) -> Floats:
         within = np.clip(centers, self._low, self._high)
@@ -385,7 +385,7 @@ def sampled(grid: Grid, size: int, rng: np.random.Generator) -> Grid:
     labels, squared_distances, _ = grid.nearest_two(grid.points.T[spaced])
     running = _running_mass(grid.weights, labels, np.sqrt(np.floor(squared_distances)), grid.k)
     sample = _drawn(WeightedRows(grid.points, grid.weights), running, size, rng)
-    return Grid(sample.values, whole_weights(sample.weights), grid.k)
+    return Grid(sample.values, _whole_weights(sample.weights), grid.k)
 
 
 def _running_mass(row_weights: Floats, labels: Ints, distances: Floats, k: int) -> Floats:

@@ -24,11 +24,11 @@ from clusterformula.clustering.algorithms.geometry import balanced_frame, in_fra
 from clusterformula.errors import ClusterFormulaError
 
 # Of a float's 52 fraction bits this leaves 32, a relative step of 2e-10 at most.
-SPARE_BITS = 20
+_SPARE_BITS = 20
 # A few such steps, so that a height computed without that rounding still includes its merge.
 _HEIGHT_TOLERANCE = 1e-9
 
-# Gaps that agree to ten digits tie, as in `round_for_ties`. The left pair then merges first.
+# Gaps that agree to ten digits tie, as in `_round_for_ties`. The left pair then merges first.
 _TIED = 1 + 1e-10
 
 # Empirical, and for speed alone (section `tree`).
@@ -46,7 +46,7 @@ _COST_TOLERANCE = 1e-8
 
 LINKAGES = ("ward", "complete", "average", "single")
 # All pairs of this many rows take 8 * 25,000**2 bytes, which is 5 GB.
-MOST_PAIRWISE_ROWS = 25_000
+_MOST_PAIRWISE_ROWS = 25_000
 # Empirical (section `tree`): a KD-tree prunes less with each column, and on few rows its rounds
 # cost more than SciPy's compiled loop over all pairs.
 _MOST_TREE_COLUMNS = 3
@@ -80,7 +80,7 @@ class Merges(NamedTuple):
     ) -> "Merges":
         """Sort by height. Merges that tie but for rounding error keep their order."""
         heights = np.asarray(heights)
-        order = np.argsort(round_for_ties(heights.copy()), kind="stable")
+        order = np.argsort(_round_for_ties(heights.copy()), kind="stable")
         return cls(np.asarray(first)[order], np.asarray(second)[order], heights[order])
 
     def cut(self, k: int) -> Ints:
@@ -122,12 +122,12 @@ class Merges(NamedTuple):
         )
 
 
-def round_for_ties(distances: Floats) -> Floats:
+def _round_for_ties(distances: Floats) -> Floats:
     """Round in place to about ten digits, so ties survive rounding error and a change of unit."""
     for block in blocks(distances.size):
         bits = distances.reshape(-1)[block].view(np.int64)
-        bits += 1 << (SPARE_BITS - 1)
-        bits &= -(1 << SPARE_BITS)
+        bits += 1 << (_SPARE_BITS - 1)
+        bits &= -(1 << _SPARE_BITS)
     return distances
 
 
@@ -137,7 +137,7 @@ def _root(parent: list[int], node: int) -> int:
     return node
 
 
-def adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
+def _adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     """The tree of ascending `points`, for any linkage. Only adjacent clusters ever merge.
 
     Idea: sweep from the left with a stack of clusters. When the arriving cluster is no nearer to
@@ -149,7 +149,7 @@ def adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     Complexity: O(n) for the sweep, since a merge puts back only one cluster, then O(n log n) to
     sort the merges.
 
-    Source: the nearest-neighbour chain (see `chain_merges`), with two neighbours to choose from.
+    Source: the nearest-neighbour chain (see `_chain_merges`), with two neighbours to choose from.
     """
     x: list[float] = points.tolist()
     # A cluster is known by its first row, at which these lists describe it.
@@ -195,7 +195,7 @@ def adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     return Merges.in_order(first=second - 1, second=second, heights=heights)
 
 
-def chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
+def _chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     """The tree of weighted `points`, shape (rows, columns), for linkage "ward" or "average".
 
     Idea: follow nearest neighbours from any cluster until two are each other's, and merge those.
@@ -211,7 +211,7 @@ def chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     """
     is_ward = linkage == "ward"
     sizes = weights.copy()
-    costs = _ward_costs(points, sizes) if is_ward else round_for_ties(cdist(points, points))
+    costs = _ward_costs(points, sizes) if is_ward else _round_for_ties(cdist(points, points))
     np.fill_diagonal(costs, np.inf)
     # Infinite for a cluster merged into another. Adding it to a row of costs hides those.
     absorbed = np.zeros(len(sizes))
@@ -249,14 +249,14 @@ def chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
 
 
 def _ward_costs(points: Floats, sizes: Floats) -> Floats:
-    costs = round_for_ties(cdist(points, points, "sqeuclidean"))
+    costs = _round_for_ties(cdist(points, points, "sqeuclidean"))
     # Row by row, which needs no second matrix.
     for row, size in zip(costs, sizes, strict=True):
         row *= 2 * (size * sizes) / (size + sizes)
     return costs
 
 
-def ward_merges(points: Floats, weights: Floats) -> Merges:
+def _ward_merges(points: Floats, weights: Floats) -> Merges:
     """Ward's tree of `points`, shape (rows, columns), by rounds of mutual nearest neighbours.
 
     Idea: joining clusters of weights a and b costs 2ab / (a + b) times the squared distance between
@@ -288,7 +288,7 @@ def ward_merges(points: Floats, weights: Floats) -> Merges:
         second = clusters.neighbour[first]
         first_rows.append(clusters.row[first])
         second_rows.append(clusters.row[second])
-        heights.append(np.sqrt(round_for_ties(clusters.cost[first])))
+        heights.append(np.sqrt(_round_for_ties(clusters.cost[first])))
         queries = clusters.merge(first, second)
     return Merges.in_order(
         first=np.concatenate(first_rows),
@@ -308,7 +308,7 @@ class _Clusters:
         self.neighbour = np.zeros(count, dtype=np.intp)
         self.cost = np.empty(count)
         # Ties are broken at random. By position, a lattice would merge only one pair a round.
-        self._tie_breaker = np.random.default_rng(0).integers(1 << (SPARE_BITS - 1), size=count)
+        self._tie_breaker = np.random.default_rng(0).integers(1 << (_SPARE_BITS - 1), size=count)
 
     def merge(self, first: Ints, second: Ints) -> Ints:
         """Join the pairs, and return the clusters that need a new neighbour."""
@@ -382,7 +382,7 @@ class _Clusters:
         """Give each query the best of its row of `candidates`, if that beats its neighbour."""
         own = self.weights[queries, None]
         other = self.weights[candidates]
-        costs = round_for_ties(2 * (own * other) / (own + other) * squared)
+        costs = _round_for_ties(2 * (own * other) / (own + other) * squared)
         # Exclusive or is symmetric, so both clusters of a pair see the same cost.
         bits = costs.view(np.int64)
         bits |= self._tie_breaker[queries, None] ^ self._tie_breaker[candidates]
@@ -406,29 +406,29 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
 def _merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     count, columns = points.shape
     if columns == 1:
-        return adjacent_merges(points[:, 0], weights, linkage)
+        return _adjacent_merges(points[:, 0], weights, linkage)
     weights_matter = linkage in ("ward", "average") and not (weights == 1).all()
     suits_kd_tree = linkage == "ward" and columns <= _MOST_TREE_COLUMNS
     if suits_kd_tree and (count > _FEWEST_TREE_ROWS or weights_matter):
-        return ward_merges(points, weights)
-    if count > MOST_PAIRWISE_ROWS:
+        return _ward_merges(points, weights)
+    if count > _MOST_PAIRWISE_ROWS:
         raise ClusterFormulaError(
             f"{linkage} linkage on {columns} columns compares all pairs of rows, which for "
             f"{count:,} distinct rows needs {8 * count**2 / 1e9:,.0f} GB. "
-            f"The limit is {MOST_PAIRWISE_ROWS:,} distinct rows. Use kcluster, or "
+            f"The limit is {_MOST_PAIRWISE_ROWS:,} distinct rows. Use kcluster, or "
             f"linkage='ward' on at most {_MOST_TREE_COLUMNS} columns, or round the columns."
         )
     if not weights_matter:
         return _by_scipy(points, np.arange(count), linkage)
     are_counts = (weights == np.rint(weights)).all()
-    if are_counts and weights.sum() <= min(_MOST_REPEATS * count, MOST_PAIRWISE_ROWS):
+    if are_counts and weights.sum() <= min(_MOST_REPEATS * count, _MOST_PAIRWISE_ROWS):
         return _by_scipy(points, np.repeat(np.arange(count), weights.astype(int)), linkage)
-    return chain_merges(points, weights, linkage)
+    return _chain_merges(points, weights, linkage)
 
 
 def _by_scipy(points: Floats, rows: Ints, linkage: str) -> Merges:
     """SciPy has no weights, so `rows` lists a point once for each time it occurs."""
-    distances = round_for_ties(pdist(points[rows]))
+    distances = _round_for_ties(pdist(points[rows]))
     steps = scipy_linkage(distances, linkage)  # type: ignore[arg-type]
     children = steps[:, :2].astype(np.intp)
     heights = steps[:, 2]

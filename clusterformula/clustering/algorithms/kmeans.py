@@ -52,7 +52,7 @@ _SMALL_TABLE = 2500
 _MOST_BUDGET = 6
 _MOST_FIRST_SAMPLES = 4
 _FIRST_SAMPLE_ONE_IN = 24
-FEWEST_ROWS_PER_CLUSTER = 20
+_FEWEST_ROWS_PER_CLUSTER = 20
 # Above so many clusters the runs fall as 1 / k, so that their cost stays level.
 _FEW_CLUSTERS = 10
 _FEW_CLUSTERS_IF_EXHAUSTIVE = 50
@@ -198,7 +198,7 @@ class Effort:
             most_moved=most_moved,
             steps=ceil(self.steps * budget**0.6),
             patience=min(self.patience * budget, most_patience / k),
-            first_sample=max(self.first_sample, affordable_sample, FEWEST_ROWS_PER_CLUSTER * k),
+            first_sample=max(self.first_sample, affordable_sample, _FEWEST_ROWS_PER_CLUSTER * k),
         )
 
 
@@ -237,7 +237,7 @@ def kmeans_plus_plus(
     return points[chosen]
 
 
-def outlying_pairs(grid: Grid, runs: int) -> Floats:
+def _outlying_pairs(grid: Grid, runs: int) -> Floats:
     """Starts for two clusters: the mean of all the points, and one of those farthest from it.
 
     Under heavy tails the best split may set a few points apart, and random starts seldom do.
@@ -308,16 +308,16 @@ def _draw(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
     return drawn
 
 
-def explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
+def _explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
     """Restart, then keep trying to move one of the best run's centres elsewhere."""
     if grid.k == 2 and effort.is_brief:
         starts = kmeans_plus_plus(grid, _RUNS_FOR_TWO, rng, draws=1)
-        starts[:_OUTLYING_STARTS] = outlying_pairs(grid, _OUTLYING_STARTS)
+        starts[:_OUTLYING_STARTS] = _outlying_pairs(grid, _OUTLYING_STARTS)
         return lloyd(grid, starts, effort.steps + 1, cull=_CULL_FOR_TWO).best(effort.runs)
     pool = lloyd(grid, kmeans_plus_plus(grid, effort.runs, rng), effort.steps + 1)
     errors = grid.errors(pool.totals)
     pool = pool.best(effort.runs)
-    may_stop_early = not effort.is_exhaustive and grid.size > FEWEST_ROWS_PER_CLUSTER * grid.k
+    may_stop_early = not effort.is_exhaustive and grid.size > _FEWEST_ROWS_PER_CLUSTER * grid.k
     if may_stop_early and np.mean(errors <= _SAME_ERROR * errors.min()) > _CONSENSUS:
         return pool
 
@@ -347,7 +347,7 @@ def explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
     return pool
 
 
-def finish(grid: Grid, pool: Runs, effort: Effort) -> Ints:
+def _finish(grid: Grid, pool: Runs, effort: Effort) -> Ints:
     """Take the last few to convergence on all the rows, and return the winner's labels.
 
     The margins are what a run may yet gain on the leader: about the error of a few rows, and
@@ -391,7 +391,7 @@ def kmeans(
     elif effort.is_brief or count <= 2 * effort.first_sample:
         grid = Placement(rows, scales, k).grid
         pool = _explore_short(grid, effort, rng)
-        found = _Solution.from_labels(rows, finish(grid, pool, effort), k)
+        found = _Solution.from_labels(rows, _finish(grid, pool, effort), k)
     else:
         found = _race(rows, scales=scales, k=k, effort=effort, rng=rng)
     return settle(rows, centers=found.centers, scales=scales, labels=found.labels)
@@ -402,10 +402,10 @@ def _explore_short(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs
     pool = _explore_segments(grid, effort, rng)
     if pool is None:
         if grid.size <= 2 * effort.first_sample:
-            return explore(grid, effort, rng)
+            return _explore(grid, effort, rng)
         sample = sampled(grid, effort.first_sample, rng)
         margin = _SAMPLING_NOISE / effort.first_sample**0.5
-        pool = contenders(sample, explore(sample, effort, rng), count=effort.runs, margin=margin)
+        pool = contenders(sample, _explore(sample, effort, rng), count=effort.runs, margin=margin)
     return lloyd(grid, means(pool.totals), _RACE_STEPS, cull=_SHORT_TABLE_CULL)
 
 
@@ -419,7 +419,7 @@ def _explore_segments(grid: Grid, effort: Effort, rng: np.random.Generator) -> R
     # On a plane, k clusters leave about one part in k of the error that one would.
     if lost_error >= _MOST_LOST_ERROR * grid.errors(grid.amounts.sum(axis=0)[None]) / grid.k:
         return None
-    pool = explore(segments, replace(effort, runs=round(effort.runs * _MORE_SEGMENT_RUNS)), rng)
+    pool = _explore(segments, replace(effort, runs=round(effort.runs * _MORE_SEGMENT_RUNS)), rng)
     if lost_error >= _MOST_LOST_ERROR * (lost_error + segments.errors(pool.totals[0])):
         return None
     return contenders(segments, pool, count=_SEGMENT_PLACES, margin=_SEGMENT_NOISE)
@@ -435,7 +435,7 @@ def _race(
     places = effort.runs
     sampler = Sampler(rows, rough_centers(rows, scales=scales, k=k, rng=rng), scales)
     placement = Placement(sampler.draw(size, rng), scales, k)
-    pool = explore(placement.grid, effort, rng)
+    pool = _explore(placement.grid, effort, rng)
     while True:
         pool = contenders(placement.grid, pool, count=places, margin=_SAMPLING_NOISE / size**0.5)
         centers = placement.from_grid(means(pool.totals))
@@ -452,7 +452,7 @@ def _race(
         if is_whole and is_large:
             return _Solution(placement.from_grid(means(pool.totals[0])))
         if is_whole:
-            return _Solution.from_labels(rows, finish(placement.grid, pool, effort), k)
+            return _Solution.from_labels(rows, _finish(placement.grid, pool, effort), k)
         if size < min(count / _SWAPS_ONE_IN, _LARGEST_SAMPLE):
             swaps = min(places, 2 * len(centers))
             varied = swapped(placement.grid, means(pool.totals[0]), runs=swaps, rng=rng)

@@ -18,7 +18,7 @@ Complexity: O(n) for the cumulative sums, and again whenever gaps must be closed
 O(k m log m) for m surviving brackets a cut. Where pruning works, m is far below n; if nothing were
 pruned, the last round would cost what plain dynamic programming does, O(k n log n).
 
-Source: `best_gains` gives that of the dynamic programme. `Curve.outline` derives the bound.
+Source: `_best_gains` gives that of the dynamic programme. `_SumCurve.outline` derives the bound.
 """
 
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ _SMALLEST_RESOLVED_ERROR = 1e-5
 _GAP_MARGIN = 1e-9
 
 
-class Cuts(NamedTuple):
+class _Cuts(NamedTuple):
     """Candidates for one cut, by ascending weight. `bonus` is earned once for cutting there."""
 
     weight: Floats
@@ -77,10 +77,10 @@ class Cuts(NamedTuple):
     closes: Floats | None = None
     """Under a minimum size, a cluster's end must close no earlier than its start opens."""
 
-    def take(self, index: Ints | slice | tuple[slice, None]) -> "Cuts":
+    def take(self, index: Ints | slice | tuple[slice, None]) -> "_Cuts":
         if self.opens is None or self.closes is None:
-            return Cuts(self.weight[index], self.total[index], self.bonus[index])
-        return Cuts(
+            return _Cuts(self.weight[index], self.total[index], self.bonus[index])
+        return _Cuts(
             weight=self.weight[index],
             total=self.total[index],
             bonus=self.bonus[index],
@@ -88,21 +88,21 @@ class Cuts(NamedTuple):
             closes=self.closes[index],
         )
 
-    def repeated(self, counts: Ints | int) -> "Cuts":
-        return Cuts._make(None if field is None else field.repeat(counts) for field in self)
+    def repeated(self, counts: Ints | int) -> "_Cuts":
+        return _Cuts._make(None if field is None else field.repeat(counts) for field in self)
 
-    def mirrored(self) -> "Cuts":
+    def mirrored(self) -> "_Cuts":
         """The same cuts as met from the other end of the data."""
-        cuts = Cuts(-self.weight[::-1], self.total[::-1], self.bonus[::-1])
+        cuts = _Cuts(-self.weight[::-1], self.total[::-1], self.bonus[::-1])
         if self.opens is None or self.closes is None:
             return cuts
         return cuts._replace(opens=-self.closes[::-1], closes=-self.opens[::-1])
 
 
-def gain(start: Cuts, end: Cuts) -> Floats:
+def _gain(start: _Cuts, end: _Cuts) -> Floats:
     """What the cluster from `start` to `end` adds: 0 if they coincide, -inf if out of order."""
     if start.opens is not None and end.closes is not None:
-        unlimited = gain(start._replace(opens=None), end)
+        unlimited = _gain(start._replace(opens=None), end)
         return np.where(end.closes >= start.opens, unlimited, -np.inf)
     weight = end.weight - start.weight
     result = end.total - start.total
@@ -117,7 +117,7 @@ def gain(start: Cuts, end: Cuts) -> Floats:
     return result
 
 
-def best_gains(layers: list[Cuts]) -> list[Floats]:
+def _best_gains(layers: list[_Cuts]) -> list[Floats]:
     """For every candidate of every cut, the most that the clusters before it can gain.
 
     Idea: the best gain up to a cut is the best, over the candidates for the cut before, of theirs
@@ -137,12 +137,12 @@ def best_gains(layers: list[Cuts]) -> list[Floats]:
     return gains
 
 
-def best_path(layers: list[Cuts], gains: list[Floats], tolerance: float = 0.0) -> list[int]:
+def _best_path(layers: list[_Cuts], gains: list[Floats], tolerance: float = 0.0) -> list[int]:
     """The candidate chosen for each cut. Of choices tied within `tolerance`, the last wins."""
     path = [0]
     for index in range(len(layers) - 2, -1, -1):
         end = layers[index + 1].take(slice(path[-1], path[-1] + 1))
-        reached = gains[index] + gain(layers[index], end)
+        reached = gains[index] + _gain(layers[index], end)
         tied = np.flatnonzero(reached >= reached.max() - tolerance)
         path.append(int(tied[-1]))
     return path[::-1]
@@ -155,12 +155,12 @@ class _BestStarts(NamedTuple):
     starts: Ints
 
 
-def _best_starts(start: Cuts, before: Floats, end: Cuts) -> _BestStarts:
+def _best_starts(start: _Cuts, before: Floats, end: _Cuts) -> _BestStarts:
     """Solve evenly spaced ends, then search for the others only between those answers."""
     ends = len(end.weight)
     if ends * len(before) <= _DENSE_PAIRS or ends <= _STRIDE:
         end_by_row = end.take((slice(None), None))
-        reached = gain(start, end_by_row) + before
+        reached = _gain(start, end_by_row) + before
         choice = reached.argmax(axis=1)
         return _BestStarts(reached[np.arange(ends), choice], choice)
 
@@ -173,7 +173,7 @@ def _best_starts(start: Cuts, before: Floats, end: Cuts) -> _BestStarts:
     offsets = np.cumsum(counts) - counts
     tried = np.arange(offsets[-1] + counts[-1]) + np.repeat(first - offsets, counts)
     repeated_end = end.repeated(counts)
-    reached = gain(start.take(tried), repeated_end) + before[tried]
+    reached = _gain(start.take(tried), repeated_end) + before[tried]
     best = np.maximum.reduceat(reached, offsets)
     winners = np.flatnonzero(reached == np.repeat(best, counts))
     first_winners = winners[np.searchsorted(winners, offsets)]
@@ -181,7 +181,7 @@ def _best_starts(start: Cuts, before: Floats, end: Cuts) -> _BestStarts:
 
 
 @dataclass(frozen=True)
-class Curve:
+class _SumCurve:
     """Sorted values as a convex curve of cumulative sums, kept free of cancellation."""
 
     values: Floats
@@ -196,7 +196,7 @@ class Curve:
     sum_of_squares: float
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats, forced: Ints) -> "Curve":
+    def of(cls, values: Floats, weights: Floats, forced: Ints) -> "_SumCurve":
         """Trace ascending distinct `values`."""
         if len(forced):
             # A forced gap's width no longer matters, and would drown the rest in rounding error.
@@ -255,14 +255,14 @@ class Curve:
         """The gain of a partition that leaves no error."""
         return self.sum_of_squares * (1 + 2 * len(self.forced))
 
-    def at(self, positions: Ints) -> Cuts:
+    def at(self, positions: Ints) -> _Cuts:
         """Real cuts. A forced one pays more than any partition without it could gain."""
         bonus = np.zeros(len(positions))
         if len(self.forced):
             bonus[np.isin(positions, self.forced)] = 2 * self.sum_of_squares
-        return Cuts(self.weight(positions), self.total[positions], bonus)
+        return _Cuts(self.weight(positions), self.total[positions], bonus)
 
-    def outline(self, edges: Ints) -> Cuts:
+    def outline(self, edges: Ints) -> _Cuts:
         """The edges, and between each two the corner where the curve's tangents meet.
 
         A corner is the cut that would exist if the bracket's weight sat on its two extreme values.
@@ -318,7 +318,7 @@ class Minimum(NamedTuple):
                 return count
         return k
 
-    def imposed(self, cuts: Cuts, first: Ints, last: Ints) -> Cuts:
+    def imposed(self, cuts: _Cuts, first: Ints, last: Ints) -> _Cuts:
         """`cuts`, each of which stands for the positions from `first` to `last`."""
         return cuts._replace(opens=self.running[first] + self.least, closes=self.running[last])
 
@@ -354,18 +354,18 @@ def optimal_cuts(values: Floats, weights: Floats, k: int, minimum: Minimum | Non
         return np.arange(k + 1) * (len(values) // k)
     forced: Ints = np.zeros(0, dtype=np.intp)
     while len(forced) < k - 1:
-        cuts, newly_forced = _search(Curve.of(values, weights, forced), k, minimum)
+        cuts, newly_forced = _search(_SumCurve.of(values, weights, forced), k, minimum)
         if cuts is not None:
             return cuts
         forced = np.union1d(forced, newly_forced)
     return np.concatenate([[0], forced, [len(values)]])
 
 
-def _search(curve: Curve, k: int, minimum: Minimum | None) -> tuple[Ints | None, Ints]:
+def _search(curve: _SumCurve, k: int, minimum: Minimum | None) -> tuple[Ints | None, Ints]:
     """The optimal cuts; or else gaps so wide that they must be closed to resolve the rest."""
     edges = np.concatenate([[0], curve.forced, [len(curve.values)]])
     count = _FIRST_BRACKETS_PER_CLUSTER * k + _EXTRA_FIRST_BRACKETS
-    added = split_brackets(curve, starts=edges[:-1], stops=edges[1:], count=count)
+    added = _split_brackets(curve, starts=edges[:-1], stops=edges[1:], count=count)
     edges = np.union1d(edges, added)
     # For each cut, the brackets where it may still fall. Bracket b is edges[b] to edges[b + 1].
     alive: list[Ints] = [np.arange(len(edges) - 1)] * (k - 1)
@@ -381,7 +381,7 @@ def _search(curve: Curve, k: int, minimum: Minimum | None) -> tuple[Ints | None,
                 curve, edges=edges, alive=alive, best_found=best_found, minimum=minimum
             )
             edges, alive = _refine(curve, edges, alive, minimum)
-        if not is_resolved(curve, best_found):
+        if not _is_resolved(curve, best_found):
             error = curve.perfect_gain - best_found
             wide_gaps = curve.gaps_costlier_than(max(error, 0.0) + _GAP_MARGIN * curve.perfect_gain)
             if len(wide_gaps):
@@ -389,13 +389,13 @@ def _search(curve: Curve, k: int, minimum: Minimum | None) -> tuple[Ints | None,
     return cuts, wide_gaps
 
 
-def is_resolved(curve: Curve, reached: float) -> bool:
+def _is_resolved(curve: _SumCurve, reached: float) -> bool:
     """Whether the error that this gain leaves has enough digits to tell partitions apart."""
     return not curve.perfect_gain - reached < _SMALLEST_RESOLVED_ERROR * curve.sum_of_squares
 
 
 def _prune(
-    curve: Curve, *, edges: Ints, alive: list[Ints], best_found: float, minimum: Minimum | None
+    curve: _SumCurve, *, edges: Ints, alive: list[Ints], best_found: float, minimum: Minimum | None
 ) -> tuple[list[Ints], float]:
     """The brackets whose bound reaches the best real gain, and that gain, perhaps improved."""
     outline = curve.outline(edges)
@@ -409,9 +409,9 @@ def _prune(
         spans = [_span(edges, *own) for own in zip(alive, corners, strict=True)]
         spans = [(edges[:1], edges[:1]), *spans, (edges[-1:], edges[-1:])]
         layers = [minimum.imposed(layer, *span) for layer, span in zip(layers, spans, strict=True)]
-    before = best_gains(layers)
-    after = best_gains([layer.mirrored() for layer in reversed(layers)])[::-1]
-    path = best_path(layers, before)
+    before = _best_gains(layers)
+    after = _best_gains([layer.mirrored() for layer in reversed(layers)])[::-1]
+    path = _best_path(layers, before)
     best_found = max(best_found, _nearby_real_gain(curve, layers, path, minimum))
     enough = best_found - _ROUNDING * before[-1][0]
     survivors = []
@@ -451,7 +451,7 @@ def _span(edges: Ints, brackets: Ints, corners: _Corners) -> tuple[Ints, Ints]:
 
 
 def _nearby_real_gain(
-    curve: Curve, layers: list[Cuts], path: list[int], minimum: Minimum | None
+    curve: _SumCurve, layers: list[_Cuts], path: list[int], minimum: Minimum | None
 ) -> float:
     """The gain of the real partition next to a path through the outline."""
     weights = np.array([layer.weight[choice] for layer, choice in zip(layers, path, strict=True)])
@@ -459,18 +459,18 @@ def _nearby_real_gain(
     if minimum is not None:
         positions = minimum.repaired(positions)
     cuts = curve.at(positions)
-    return float(gain(cuts.take(slice(-1)), cuts.take(slice(1, None))).sum())
+    return float(_gain(cuts.take(slice(-1)), cuts.take(slice(1, None))).sum())
 
 
 def _refine(
-    curve: Curve, edges: Ints, alive: list[Ints], minimum: Minimum | None
+    curve: _SumCurve, edges: Ints, alive: list[Ints], minimum: Minimum | None
 ) -> tuple[Ints, list[Ints]]:
     """Split the surviving brackets. Returns the new edges, and each cut's brackets among them."""
     in_use = np.zeros(len(edges) - 1, dtype=bool)
     in_use[np.concatenate(alive)] = True
     starts = edges[:-1][in_use]
     stops = edges[1:][in_use]
-    added = split_brackets(curve, starts=starts, stops=stops, count=_PIECES * len(starts))
+    added = _split_brackets(curve, starts=starts, stops=stops, count=_PIECES * len(starts))
     if minimum is not None:
         # A cut that the minimum pins has few brackets, and their width loosens every other bound.
         added = np.concatenate([added, *(_even_pieces(edges, brackets) for brackets in alive)])
@@ -488,7 +488,7 @@ def _even_pieces(edges: Ints, brackets: Ints) -> Ints:
     return added.ravel()
 
 
-def split_brackets(curve: Curve, *, starts: Ints, stops: Ints, count: int) -> Ints:
+def _split_brackets(curve: _SumCurve, *, starts: Ints, stops: Ints, count: int) -> Ints:
     """Edges that make about `count` equally loose brackets, which isolates outliers and gaps."""
     while True:
         looseness = curve.looseness(starts, stops)
@@ -510,7 +510,7 @@ def split_brackets(curve: Curve, *, starts: Ints, stops: Ints, count: int) -> In
 
 
 def _best_real_cuts(
-    curve: Curve, edges: Ints, alive: list[Ints], minimum: Minimum | None
+    curve: _SumCurve, edges: Ints, alive: list[Ints], minimum: Minimum | None
 ) -> tuple[Ints, float]:
     """The best partition among all positions in the surviving brackets, and its gain."""
     inner = [np.unique(_ranges(edges[brackets], edges[brackets + 1] + 1)) for brackets in alive]
@@ -518,18 +518,18 @@ def _best_real_cuts(
     layers = [curve.at(candidates) for candidates in positions]
     if minimum is not None:
         layers = list(map(minimum.imposed, layers, positions, positions))
-    gains = best_gains(layers)
-    cuts = best_positions(curve, positions=positions, layers=layers, gains=gains)
+    gains = _best_gains(layers)
+    cuts = _best_positions(curve, positions=positions, layers=layers, gains=gains)
     return cuts, float(gains[-1][0])
 
 
-def best_positions(
-    curve: Curve, *, positions: list[Ints], layers: list[Cuts], gains: list[Floats]
+def _best_positions(
+    curve: _SumCurve, *, positions: list[Ints], layers: list[_Cuts], gains: list[Floats]
 ) -> Ints:
-    """The best of each cut's `positions`, given the `best_gains` of their `layers`."""
+    """The best of each cut's `positions`, given the `_best_gains` of their `layers`."""
     best = float(gains[-1][0])
     tolerance = min(_TIE * best, _ERROR_TOLERANCE * abs(curve.perfect_gain - best))
-    path = best_path(layers, gains, tolerance)
+    path = _best_path(layers, gains, tolerance)
     cuts = np.array([layer[choice] for layer, choice in zip(positions, path, strict=True)])
     # Cuts coincide only where a split gains less than rounding error; any split will then do.
     rank = np.arange(len(cuts))
@@ -561,23 +561,23 @@ class CutsForEveryK:
     def __init__(self, values: Floats, weights: Floats, *, most_clusters: int, count: int) -> None:
         self._values = values
         self._weights = weights
-        self._curve = Curve.of(values, weights, forced=np.zeros(0, dtype=np.intp))
+        self._curve = _SumCurve.of(values, weights, forced=np.zeros(0, dtype=np.intp))
         ends = np.array([0, len(values)])
         candidates: Ints = np.arange(len(values) + 1)
         if len(values) > count:
-            starts = split_brackets(self._curve, starts=ends[:1], stops=ends[1:], count=count)
+            starts = _split_brackets(self._curve, starts=ends[:1], stops=ends[1:], count=count)
             candidates = np.union1d(ends, starts)
         self._positions = [ends[:1], *[candidates] * most_clusters]
         self._layers = [self._curve.at(ends[:1]), *[self._curve.at(candidates)] * most_clusters]
-        self._gains = best_gains(self._layers)
+        self._gains = _best_gains(self._layers)
 
     def cuts(self, k: int) -> Ints:
         """As `optimal_cuts`."""
         end = slice(-1, None)
         gains = [*self._gains[:k], self._gains[k][end]]
-        if not is_resolved(self._curve, gains[-1][0]):
+        if not _is_resolved(self._curve, gains[-1][0]):
             return optimal_cuts(self._values, self._weights, k)
-        return best_positions(
+        return _best_positions(
             self._curve,
             positions=[*self._positions[:k], self._positions[k][end]],
             layers=[*self._layers[:k], self._layers[k].take(end)],

@@ -175,18 +175,18 @@ def _is_grid(column: Floats) -> bool:
     return len(gaps) < _FEW_VALUES or bool(np.median(gaps) / 2**0.5 < gaps.min())
 
 
-class Form(NamedTuple):
+class _Form(NamedTuple):
     """What the components' covariances may be."""
 
     is_diagonal: bool
     is_shared: bool
 
 
-_SIMPLEST = Form(is_diagonal=True, is_shared=True)
+_SIMPLEST = _Form(is_diagonal=True, is_shared=True)
 
 
 class Mixture(NamedTuple):
-    form: Form
+    form: _Form
     means: Floats
     covariances: Floats
     """One for each component, or one for all: shape (components or 1, columns, columns)."""
@@ -211,10 +211,10 @@ def best_mixture(points: Floats) -> Mixture:
     fitter = _Fitter(points)
     searched = fitter.path(_SIMPLEST)
     finalists = fitter.finished(searched, _SIMPLEST)
-    own_forms = [Form(is_diagonal=True, is_shared=False)]
+    own_forms = [_Form(is_diagonal=True, is_shared=False)]
     if len(points) > 1:
-        own_forms.append(Form(is_diagonal=False, is_shared=False))
-        correlated = Form(is_diagonal=False, is_shared=True)
+        own_forms.append(_Form(is_diagonal=False, is_shared=False))
+        correlated = _Form(is_diagonal=False, is_shared=True)
         path = fitter.path(correlated)
         searched += path
         finalists += fitter.finished(path, correlated)
@@ -241,7 +241,7 @@ class _Fitter:
         self._scatter = points @ points.T
         self._ridge = _RIDGE * np.eye(self._width)
 
-    def path(self, form: Form) -> list[Mixture]:
+    def path(self, form: _Form) -> list[Mixture]:
         """Mixtures from one component up to the most, and down again."""
         # A full covariance needs points to spare, or it could shrink to nothing in some direction.
         spare = 0 if form.is_diagonal else 3 * self._width
@@ -253,12 +253,12 @@ class _Fitter:
             path.append(self.fit(_merged(path[-1]), form, _SEARCH_STEPS))
         return path
 
-    def finished(self, mixtures: list[Mixture], form: Form) -> list[Mixture]:
+    def finished(self, mixtures: list[Mixture], form: _Form) -> list[Mixture]:
         """The best few, after more steps."""
         best = sorted(mixtures, key=_SCORE)[-_FINALISTS:]
         return [self.fit(found.memberships, form, _FINAL_STEPS) for found in best]
 
-    def fit(self, memberships: Floats, form: Form, steps: int) -> Mixture:
+    def fit(self, memberships: Floats, form: _Form, steps: int) -> Mixture:
         for _ in range(steps):
             sizes = memberships.sum(axis=1) + _RIDGE
             means = memberships @ self._points.T / sizes[:, None]
@@ -285,7 +285,9 @@ class _Fitter:
         score = likelihood - self._penalty(form, sizes, means, covariances)
         return Mixture(form, means, covariances, memberships, float(score))
 
-    def _covariances(self, memberships: Floats, sizes: Floats, means: Floats, form: Form) -> Floats:
+    def _covariances(
+        self, memberships: Floats, sizes: Floats, means: Floats, form: _Form
+    ) -> Floats:
         shared: Floats = (self._scatter - (means.T * sizes) @ means) / self._count + self._ridge
         covariances = shared[None]
         if not form.is_shared:
@@ -300,7 +302,7 @@ class _Fitter:
         scatters: Floats = squares - sizes[:, None, None] * means[:, None] * means[:, :, None]
         return scatters
 
-    def _penalty(self, form: Form, sizes: Floats, means: Floats, covariances: Floats) -> float:
+    def _penalty(self, form: _Form, sizes: Floats, means: Floats, covariances: Floats) -> float:
         """A dimension in which the means hardly differ costs only the likelihood that it gains.
 
         So columns of noise do not make every further component dearer.

@@ -79,7 +79,7 @@ _MOST_ROUNDS = 30
 _SMALLEST_GAIN = 1e-9
 
 
-def swept(costs: Floats, weights: Floats, needs: Floats, offsets: Floats) -> Floats:
+def _swept(costs: Floats, weights: Floats, needs: Floats, offsets: Floats) -> Floats:
     """New offsets, each set in turn. `costs` are (k, runs, rows), and `offsets` (k, runs)."""
     k = len(costs)
     offsets = offsets.copy()
@@ -137,7 +137,7 @@ def filled(
     k = len(costs)
     usual_weight = weights.mean()
     for _ in range(_MOST_SWEEPS):
-        offsets = swept(costs[:, None], weights, needs, offsets[:, None])[:, 0]
+        offsets = _swept(costs[:, None], weights, needs, offsets[:, None])[:, 0]
         labels = (costs - offsets[:, None]).argmin(axis=0)
         excess = totals_by(labels, weights, k) - needs
         misplaced = np.abs(excess[(excess < 0) | (offsets > 0)]).sum()
@@ -259,7 +259,7 @@ def _shortest_paths(lengths: Floats, ends: Floats) -> tuple[Floats, Ints] | None
     return None
 
 
-class Assignment(NamedTuple):
+class _Assignment(NamedTuple):
     """Each row has the site with the least squared distance less its offset."""
 
     sites: Floats
@@ -267,7 +267,7 @@ class Assignment(NamedTuple):
     labels: Ints
 
 
-def squared_distances(sites: Floats, points: Floats) -> Floats:
+def _squared_distances(sites: Floats, points: Floats) -> Floats:
     """Shape (sites, points). No BLAS is involved, so threads play no part."""
     distances: Floats = cdist(sites, points, "sqeuclidean")
     return distances
@@ -279,9 +279,9 @@ def lifts_of(offsets: Floats) -> Floats:
     return lifts
 
 
-def assigned(
+def _assigned(
     points: Floats, weights: Floats, least: float, *, sites: Floats, offsets: Floats
-) -> Assignment | None:
+) -> _Assignment | None:
     """One assignment of all the rows under a minimum, or None if no offsets were found.
 
     Only the rows near a boundary take part. `points` are (rows, columns), and `offsets` a guess.
@@ -291,18 +291,18 @@ def assigned(
     while _GROWTH * size < len(points):
         labels, border = _near_boundaries(points, sites, offsets, per_side=size // k + 1)
         core = totals_by(labels, weights, k) - totals_by(labels[border], weights[border], k)
-        costs = squared_distances(sites, points[border])
+        costs = _squared_distances(sites, points[border])
         found = filled(costs, weights[border], least - core, offsets)
         if found is not None:
             labels[border], offsets = found
             overall = nearest_lifted(points.T, sites, lifts_of(offsets), np.ones(columns))
             if np.array_equal(overall, labels):
-                return Assignment(sites, offsets, labels)
+                return _Assignment(sites, offsets, labels)
         size *= _GROWTH
-    found = filled(squared_distances(sites, points), weights, np.full(k, least), offsets)
+    found = filled(_squared_distances(sites, points), weights, np.full(k, least), offsets)
     if found is None:
         return None
-    return Assignment(sites, found[1], found[0])
+    return _Assignment(sites, found[1], found[0])
 
 
 def _near_boundaries(
@@ -315,12 +315,12 @@ def _near_boundaries(
     own_scores = np.empty(len(points))
     is_near = np.zeros(len(points), dtype=bool)
     for level, inside in enumerate(members):
-        scores = squared_distances(sites, points.take(inside, axis=0)) - offsets[:, None]
+        scores = _squared_distances(sites, points.take(inside, axis=0)) - offsets[:, None]
         own_scores[inside] = scores[level]
         scores[level] = np.inf
         is_near[inside[_smallest(scores.min(axis=0) - own_scores[inside], per_side)]] = True
     for site, inside in zip(sites, members, strict=True):
-        extra = squared_distances(site[None], points)[0] - own_scores
+        extra = _squared_distances(site[None], points)[0] - own_scores
         extra[inside] = np.inf
         is_near[_smallest(extra, per_side)] = True
     return labels, np.flatnonzero(is_near)
@@ -395,7 +395,7 @@ class Search:
         self._scales = np.ones(len(rows.values))
         self._jitter = _JITTER * self._rng.standard_normal(plain.shape)
 
-    def best(self) -> Assignment | None:
+    def best(self) -> _Assignment | None:
         """None if no run could be brought to the minimum, as happens with heavy ties."""
         count = len(self._points)
         size = max(self._effort.first_sample, _ROWS_PER_CLUSTER * self._k)
@@ -463,13 +463,13 @@ class Search:
         factors = None
         for step in range(steps):
             is_last = step == steps - 1
-            costs = squared_distances((sites + jitter).reshape(-1, columns), points)
+            costs = _squared_distances((sites + jitter).reshape(-1, columns), points)
             costs = costs.reshape(k, count, -1)
             if factors is not None:
                 costs *= factors
             # Offsets that lag would flatter a run when it is ranked.
             for _ in range(_RANKING_SWEEPS if is_last else 1):
-                offsets = swept(costs, weights, needs, offsets)
+                offsets = _swept(costs, weights, needs, offsets)
             costs -= offsets[..., None]
             scores = costs.min(axis=0)
             is_member = (costs == scores).astype(float)
@@ -483,14 +483,14 @@ class Search:
         return _Runs(sites, offsets, errors)
 
     def _plain_error(self, sample: WeightedRows) -> float:
-        nearest = squared_distances(self._plain, sample.values.T).min(axis=0)
+        nearest = _squared_distances(self._plain, sample.values.T).min(axis=0)
         return weighted_sum(nearest, sample.weights)
 
     @staticmethod
     def _radius(error: float, weights: Floats) -> float:
         return float(np.sqrt(abs(error) / weights.sum()))
 
-    def _finished(self, runs: _Runs, can_compare: bool) -> Assignment | None:
+    def _finished(self, runs: _Runs, can_compare: bool) -> _Assignment | None:
         """The best of the runs, once exact. `can_compare` says their errors are of all the rows."""
         best = None
         lowest = np.inf
@@ -502,7 +502,7 @@ class Search:
                 lowest, best = found
         return best
 
-    def _settled(self, run: _Runs) -> tuple[float, Assignment] | None:
+    def _settled(self, run: _Runs) -> tuple[float, _Assignment] | None:
         """Exact steps on all the rows, for as long as they gain."""
         weights = self._rows.weights
         centers = run.sites[:, 0]
@@ -511,7 +511,7 @@ class Search:
         best = None
         for _ in range(_MOST_EXACT_STEPS):
             sites = centers + jitter
-            step = assigned(self._points, weights, self._least, sites=sites, offsets=offsets)
+            step = _assigned(self._points, weights, self._least, sites=sites, offsets=offsets)
             if step is None:
                 break
             offsets = step.offsets
