@@ -1,14 +1,12 @@
-"""k-means on resamples of a large table: a search on cells, settled on the rows near a boundary.
+"""Whether clusters come back when the rows are resampled.
 
-The search starts afresh, and the cells owe nothing to the original clusters, so neither can
-flatter them. Cells alone would understate stability: a whole cell changes sides at once.
-
-Whether clusters come back when the rows are resampled.
+A `Bootstrap` serves `cf.stability`. Each sample is a new weight for every distinct row, drawn as
+`resampling.py` says. It is scaled and clustered afresh, and no search starts from the original
+clusters, which would flatter them. A large table of few columns is searched on cells.
 """
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from clusterformula.clustering.algorithms.geometry import center_distances
 from clusterformula.clustering.algorithms.kmeans import EFFORTS, kmeans
 from clusterformula.clustering.kmeans import KMeans
 from clusterformula.clustering.method import Method, largest_labeller
-from clusterformula.clustering.quick_kmeans import Cells, can_use_cells, cells_for
+from clusterformula.clustering.quick_kmeans import RowCells, can_use_cells, cells_for
 from clusterformula.clustering.resampling import (
     Dependence,
     EqualRows,
@@ -43,19 +41,17 @@ _CELL_GROWTH = 2 / 3
 _BLUR = 0.005
 
 
-class Relabelled(NamedTuple):
-    """Drawn rows or cells: their original clusters, their new ones, and what they count for."""
+class _CellBootstrap:
+    """k-means on resamples of a large table: a search on cells, settled on rows near a boundary.
 
-    before: Ints
-    after: Ints
-    weights: Floats
+    The cells owe nothing to the original clusters, so they cannot flatter them. Cells alone would
+    understate stability: a whole cell changes sides at once.
 
-
-class CellBootstrap:
-    """`labels` are those that `rule` gives the distinct `rows`."""
+    `labels` are those that `rule` gives the distinct `rows`.
+    """
 
     def __init__(
-        self, method: KMeans, rule: Rule, rows: WeightedRows, labels: Ints, cells: Cells
+        self, method: KMeans, rule: Rule, rows: WeightedRows, labels: Ints, cells: RowCells
     ) -> None:
         self._method = method
         self._rule = rule
@@ -74,7 +70,7 @@ class CellBootstrap:
     @classmethod
     def of(
         cls, method: Method, rule: Rule, rows: WeightedRows, labels: Ints
-    ) -> "CellBootstrap | None":
+    ) -> "_CellBootstrap | None":
         """None where cells would save little, or cannot stand for the rows."""
         is_searched = not rule.space.is_line and rule.space.circle is None
         if len(labels) < _FEWEST_ROWS or not is_searched or not can_use_cells(method):
@@ -85,8 +81,8 @@ class CellBootstrap:
             return None
         return cls(method, rule, rows, labels, cells.sorted())
 
-    def relabelled(self, weights: Floats, rng: np.random.Generator) -> Relabelled:
-        """Cluster the sample in which the rows have these `weights`."""
+    def shared(self, weights: Floats, rng: np.random.Generator) -> Floats:
+        """Cluster the sample in which the rows have these `weights`, and `_cross_tabulate` it."""
         of_row = self._cells.of_row
         cells = self._cells.means._replace(weights=totals_by(of_row, weights))
         is_drawn = cells.weights > 0
@@ -107,7 +103,7 @@ class CellBootstrap:
         closer, _ = settle(sample, centers=rough, scales=space.scales)
         _, after = settle(sample, centers=closer, scales=space.scales)
         before = np.concatenate([self._cell_labels[whole], self._labels[single]])
-        return Relabelled(before, after, sample.weights)
+        return _cross_tabulate(before, after, sample.weights, self._rule.k)
 
     def _is_near_boundary(self, centers: Floats, scales: Floats) -> Bools:
         """For each cell, whether its second nearest centre is less than a diagonal farther."""
@@ -149,30 +145,27 @@ class Bootstrap:
         self._labels = rule.label_coordinates(self._rows.values)
 
     @cached_property
-    def _on_cells(self) -> CellBootstrap | None:
-        return CellBootstrap.of(self._method, self._rule, self._rows, self._labels)
+    def _on_cells(self) -> _CellBootstrap | None:
+        return _CellBootstrap.of(self._method, self._rule, self._rows, self._labels)
 
     def overlaps(self, rng: np.random.Generator) -> Floats:
         """Each cluster's Jaccard index with its best match in one new sample, scaled afresh."""
         weights = self._resampler.draw(rng)
         if self._on_cells is None:
-            relabelled = self._relabelled(weights)
+            shared = self._shared(weights)
         else:
-            relabelled = self._on_cells.relabelled(weights, rng)
-        k = self._rule.k
-        pairs = relabelled.before.astype(np.intp) * k + relabelled.after
-        shared = np.bincount(pairs, relabelled.weights, k * k).reshape(k, k)
+            shared = self._on_cells.shared(weights, rng)
         either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
         jaccard = np.divide(shared, either, out=np.zeros_like(shared), where=either > 0)
         best: Floats = jaccard.max(axis=1)
         return best
 
-    def _relabelled(self, weights: Floats) -> Relabelled:
+    def _shared(self, weights: Floats) -> Floats:
         drawn = np.flatnonzero(weights > 0)
         sample = WeightedRows(self._rows.values, weights).take(drawn)
         learner = self._method.learner_of_rows(self._rule.space.kinds, sample)
         after = largest_labeller(learner, self._rule.k).label_coordinates(sample.values)
-        return Relabelled(self._labels[drawn], after, self._rows.weights[drawn])
+        return _cross_tabulate(self._labels[drawn], after, self._rows.weights[drawn], self._rule.k)
 
     def is_separated(self) -> Bools:
         """For each cluster, whether a dip in density sets it apart from every other."""
@@ -213,3 +206,9 @@ class Bootstrap:
         if groupings:
             return WholeGroups(distinct, weights, counts, [codes[used] for codes in groupings])
         return WeightedObservations(distinct, weights, counts)
+
+
+def _cross_tabulate(before: Ints, after: Ints, weights: Floats, k: int) -> Floats:
+    """The weight that each original cluster shares with each new one: shape (k, k)."""
+    pairs = before.astype(np.intp) * k + after
+    return totals_by(pairs, weights, k * k).reshape(k, k)

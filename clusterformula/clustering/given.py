@@ -1,8 +1,7 @@
-"""Cut points that the user gives. Only the mean of each band is learned.
+"""Methods whose clusters are given: as cut points, as centres, or as a whole partition.
 
-Centres that the user gives. Only the scaling is learned.
-
-A partition learned earlier, reused as it is.
+Each is chosen by its keyword: ``breaks=``, ``centers=`` or ``partition=``. What is given sets k,
+and is never moved. It is stored once, in the partition, and `from_state` reads it back from there.
 """
 
 from collections.abc import Mapping
@@ -36,12 +35,14 @@ from clusterformula.errors import ClusterFormulaError
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GivenBreaks(Method, tag="given breaks"):
+    """Cut points that the user gives. Only the mean of each band is learned."""
+
     breaks: Any
     """Ascending numbers or times."""
 
     selected_by = "breaks"
     is_fixed = True
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -180,12 +181,14 @@ def _parsed(value: Any, kind: ColumnKind) -> Any:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GivenCenters(Method, tag="given centres"):
+    """Centres that the user gives. Only the scaling is learned."""
+
     centers: Any
     """Any table, with one row per cluster."""
 
     selected_by = "centers"
     is_fixed = True
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -282,12 +285,14 @@ def _read_centers(centers: Any, space: Space) -> Columns:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReusedPartition(Method, tag="reused partition"):
+    """A partition learned earlier, reused as it is."""
+
     partition: Partition
 
     selected_by = "partition"
     row_arguments: ClassVar[Mapping[str, RowArgument]] = {"unit": UNIT}
     is_fixed = True
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,7 @@
-"""k-means: exact on one column, and a seeded search on several.
+"""The k-means methods: exact on one column, and a seeded search on several.
 
-k-means in which every cluster has a least size.
+These classes check the options, and say how a method behaves in folds, resamples and chunks.
+`centroids.py` does the clustering. ``min_size=`` selects `MinSizeKMeans`.
 """
 
 import math
@@ -34,7 +35,7 @@ class KMeans(Method, tag="k-means"):
     effort: str = "standard"
     seed: int = 0
 
-    learns_by_blocks = True
+    learns_by_chunks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,6 +73,8 @@ def _is_seed(seed: int) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MinSizeKMeans(KMeans, tag="k-means with a minimum size"):
+    """k-means in which every cluster has a least size."""
+
     min_size: float
     """Rows or weight; below 1, a share of them."""
 
@@ -108,7 +111,7 @@ class MinSizeKMeans(KMeans, tag="k-means with a minimum size"):
             share /= float(partition.profile.sizes.sum())
         return _InSamples(**self.to_state(), share=share)
 
-    def check_blockwise(self) -> None:
+    def check_chunkwise(self) -> None:
         raise ClusterFormulaError(
             "min_size= needs the rows in memory, so it does not work on Dask. Learn the clusters "
             "from a sample with cf.kmeans(sample, min_size=...), and pass them as partition=."

@@ -1,6 +1,9 @@
-"""What a learner can do, and the learners that wrap another.
+"""What every clustering method can do, and the learners that apply one to rows.
 
-What every method can do, and the learner that applies one to distinct rows.
+A `Method` is frozen, and holds only options. `Method.learner` sorts and scales the rows once, and
+the `Learner` then gives a rule or a whole partition for any k. Most methods define only `cluster`,
+and get a `RowLearner`. Units and rounding noise are dealt with by learners that wrap it, so
+`cluster` sees neither.
 """
 
 from collections.abc import Iterator, Mapping
@@ -50,7 +53,7 @@ class Learner(Protocol):
         """The rule, with a profile of the training rows."""
 
 
-class DenoisedLearner:
+class _DenoisedLearner:
     """Learns from rows without their rounding noise, and describes the rows as they were given."""
 
     def __init__(self, learner: Learner, given: WeightedRows) -> None:
@@ -69,7 +72,7 @@ class DenoisedLearner:
         return replace(partition, profile=Profile.of(self._given, partition.rule))
 
 
-class UnitLearner:
+class _UnitLearner:
     """Learns from the units' means, and remembers each unit's cluster."""
 
     def __init__(self, learner: Learner, units: Units, means: UnitMeans) -> None:
@@ -135,7 +138,7 @@ class Method:
     """The keywords that give a value for each row. They go with the rows, and are not stored."""
     is_fixed: ClassVar[bool] = False
     """Whether the clusters are given rather than learned."""
-    learns_by_blocks: ClassVar[bool] = False
+    learns_by_chunks: ClassVar[bool] = False
     """Whether a weighted sample may stand in for rows that do not fit in memory."""
     limits_sizes: ClassVar[bool] = False
     """Whether a k may be out of reach although there are that many distinct rows."""
@@ -187,7 +190,7 @@ class Method:
 
     @property
     def sampling_seed(self) -> int:
-        """Seeds the samples drawn for k="auto" and for learning block by block."""
+        """Seeds the samples drawn for k="auto" and for learning chunk by chunk."""
         return 0
 
     @property
@@ -214,7 +217,7 @@ class Method:
             return self.learner_of_rows(kinds, training_rows(kinds, columns, weights))
         columns.units.require_distinct()
         means = UnitMeans.of_training(kinds, columns, weights)
-        return UnitLearner(self.learner_of_rows(kinds, means.distinct()), columns.units, means)
+        return _UnitLearner(self.learner_of_rows(kinds, means.distinct()), columns.units, means)
 
     def learner_of_rows(
         self, kinds: tuple[ColumnKind, ...], rows: WeightedRows, moments: Moments | None = None
@@ -224,7 +227,7 @@ class Method:
         learner = self.learner_of(training)
         if training.rows is rows:
             return learner
-        return DenoisedLearner(learner, rows)
+        return _DenoisedLearner(learner, rows)
 
     def learner_of(self, training: Training) -> Learner:
         """Override this to share more work among values of k."""
@@ -234,18 +237,18 @@ class Method:
         """The method for folds and resamples of the rows from which it learned `partition`."""
         return self
 
-    def check_blockwise(self) -> None:
-        """Refuse options that cannot be learned block by block."""
+    def check_chunkwise(self) -> None:
+        """Refuse options that cannot be learned chunk by chunk."""
 
     def check_partition(self, partition: Partition) -> None:
-        """Refuse a result, once its profile covers all the blocks."""
+        """Refuse a result, once its profile covers all the chunks."""
 
     def partition_of_sample(self, sample: Training) -> Partition:
-        """Where learning block by block starts."""
+        """Where learning chunk by chunk starts."""
         return self.learner_of(sample).partition()
 
     def refined(self, space: Space, means: Floats) -> Rule | None:
-        """A better rule, given the ordered means of the clusters over all blocks, if any."""
+        """A better rule, given the ordered means of the clusters over all chunks, if any."""
         return None
 
     def explain_empty_cluster(self, cause: str | None) -> tuple[str, str]:

@@ -1,6 +1,8 @@
-"""Giving a partition's columns other names.
+"""The one fitted state: engines store it, tables read it, JSON holds it.
 
-The one fitted state: engines store it, tables read it, JSON holds it.
+A `Partition` is a rule and a profile of the training rows, with any tree, units and names. It
+never changes, and its arrays are read-only. Its tables come from `tables.py`, its default names
+from `naming.py`, and its JSON from `storage.py`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +27,7 @@ from clusterformula.errors import ClusterFormulaError
 from clusterformula.storage import Storable
 
 
-def renamed(
+def _renamed(
     space: Space, membership: Membership | None, columns: Mapping[str, str]
 ) -> tuple[Space, Membership | None]:
     """`columns` maps old names to new ones, and may include the units' column."""
@@ -178,11 +180,11 @@ class Partition(Storable, tag="partition"):
         if is_dask_frame(data):
             if unit is not None:
                 raise dask_units_error()
-            return self.select(data).map_partitions(self._assign_block, meta=("cluster", np.intp))
+            return self.select(data).map_partitions(self._assign_chunk, meta=("cluster", np.intp))
         return self.label(self.read(data, unit)).astype(np.intp)
 
-    def _assign_block(self, block: Any) -> "pd.Series[int]":
-        return pd.Series(self.assign(block), index=block.index, name="cluster")
+    def _assign_chunk(self, chunk: Any) -> "pd.Series[int]":
+        return pd.Series(self.assign(chunk), index=chunk.index, name="cluster")
 
     def select(self, frame: Any) -> Any:
         """This partition's columns of a Dask frame.
@@ -209,7 +211,7 @@ class Partition(Storable, tag="partition"):
         >>> ages.rename({"age": "age_2020"}).columns
         ['age_2020']
         """
-        space, membership = renamed(self.space, self.membership, columns)
+        space, membership = _renamed(self.space, self.membership, columns)
         return replace(self, rule=replace(self.rule, space=space), membership=membership)
 
     def to_json(self) -> str:

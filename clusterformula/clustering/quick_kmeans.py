@@ -1,17 +1,8 @@
-"""Small cells of neighbouring rows, on which k-means behaves as it does on the rows.
+"""k-means for the many clusterings of a choice of k: one summary of the rows serves every k.
 
-Idea: lay a square grid over the scaled rows, and replace the rows of each square by their mean and
-total weight. The squares' width follows the error that k clusters leave, and not the table's
-range, so an outlier gets a cell of its own and costs the other rows nothing.
-
-Invariant: for clusters made of whole cells, the means are those of the rows, and the objective is
-less by a constant: the sum of squares within cells.
-
-Complexity: O(n d) for each of a few widths tried.
-
-Source: Har-Peled and Mazumdar (2004), "On coresets for k-means and k-median clustering".
-
-k-means for the many clusterings of a choice of k: one summary of the rows serves every k.
+`quickened` gives a method that searches such a summary: shared candidate cuts on one column, cells
+on a few, and a weighted sample on many. Its clusters are nearly as good as a full search's, but
+not the same, so they serve only folds. The bootstrap uses `cells_for` too.
 """
 
 from collections.abc import Sequence
@@ -30,13 +21,12 @@ from clusterformula.clustering.algorithms.geometry import (
     typical_row,
 )
 from clusterformula.clustering.algorithms.grid import Sampler
-from clusterformula.clustering.algorithms.kmeans import EFFORTS, grown_centers, kmeans
+from clusterformula.clustering.algorithms.kmeans import EFFORTS, kmeans
 from clusterformula.clustering.algorithms.line import CutsForEveryK
 from clusterformula.clustering.centroids import breaks_at
 from clusterformula.clustering.kmeans import KMeans
 from clusterformula.clustering.method import Learner, Method, RowLearner
 from clusterformula.clustering.resampling import distinct_positions
-from clusterformula.clustering.rules import NearestCenter
 from clusterformula.clustering.training import Clustering, Training
 
 # Empirical (section `many`), and all trade time against the objective.
@@ -61,12 +51,11 @@ _BLUR = 0.025
 _SAMPLED_PER_CLUSTER = 3000
 # A larger table gets a finer summary, since its held-out rows can tell smaller errors apart.
 _GROWTH = 0.62
-# For speed. Passing through every k pays if one in so many is wanted, and the cells are few.
+# For speed. On one column, passing through every k pays if one in so many is wanted.
 _WANTED_ONE_IN = 2
-_MOST_GROWN_CELLS = 10_000
 
 
-class Cells(NamedTuple):
+class RowCells(NamedTuple):
     means: WeightedRows
     """In no particular order."""
     of_row: Ints
@@ -78,19 +67,31 @@ class Cells(NamedTuple):
         """The means in the order that the searches expect."""
         return distinct_rows(*self.means)
 
-    def sorted(self) -> "Cells":
+    def sorted(self) -> "RowCells":
         """With `distinct` as the means."""
         means = self.distinct()
         positions = distinct_positions(self.means.values, means.values)
-        return Cells(means, positions[self.of_row], self.width)
+        return RowCells(means, positions[self.of_row], self.width)
 
 
 def cells_for(
     rows: WeightedRows, scales: Floats, *, k: int, count: float, blur: float
-) -> Cells | None:
-    """At least about `count` cells, or None if that would save little.
+) -> RowCells | None:
+    """Small cells of neighbouring rows, on which k-means behaves as it does on the rows.
 
-    The sum of squares within them is at most about the share `blur` of that within `k` clusters.
+    There are at least about `count`, or None is returned if that would save little. The sum of
+    squares within them is at most about the share `blur` of that within `k` clusters.
+
+    Idea: lay a square grid over the scaled rows, and replace the rows of each square by their mean
+    and total weight. The squares' width follows the error that k clusters leave, and not the
+    table's range, so an outlier gets a cell of its own and costs the other rows nothing.
+
+    Invariant: for clusters made of whole cells, the means are those of the rows, and the objective
+    is less by a constant: the sum of squares within cells.
+
+    Complexity: O(n d) for each of a few widths tried.
+
+    Source: Har-Peled and Mazumdar (2004), "On coresets for k-means and k-median clustering".
     """
     most = len(rows.weights) / _FEWEST_ROWS_PER_CELL
     if count > most:
@@ -106,7 +107,7 @@ def cells_for(
             return None
         if len(keys) >= _NEARLY * count:
             means, weights = cluster_centers(rows, of_row, len(keys))
-            return Cells(WeightedRows(np.ascontiguousarray(means.T), weights), of_row, width)
+            return RowCells(WeightedRows(np.ascontiguousarray(means.T), weights), of_row, width)
         width *= (len(keys) / count) ** (1 / dimensions)
     return None
 
@@ -187,8 +188,6 @@ class _SummaryLearner(RowLearner):
             return super().cluster(k)
         if space.is_line:
             return Clustering(breaks_at(self.training, self._line.cuts(k)))
-        if self._grown is not None:
-            return Clustering(NearestCenter(space, self._grown[k - 1]))
         return Clustering(self.method.cluster(self._summary, k).rule)
 
     def _size(self, per_cluster: int) -> int:
@@ -205,26 +204,13 @@ class _SummaryLearner(RowLearner):
         )
 
     @cached_property
-    def _cells(self) -> WeightedRows | None:
-        rows, space = self.training
-        count = self._size(_CELLS_PER_CLUSTER)
-        cells = cells_for(rows, space.scales, k=self.method.most_clusters, count=count, blur=_BLUR)
-        return None if cells is None else cells.distinct()
-
-    @cached_property
-    def _grown(self) -> list[Floats] | None:
-        method = self.method
-        cells = self._cells
-        if cells is None or len(cells.weights) > _MOST_GROWN_CELLS or not method.wants_most_counts:
-            return None
-        return grown_centers(cells, self.training.space.scales, method.most_clusters, method.seed)
-
-    @cached_property
     def _summary(self) -> Training:
         """In many columns the cells are too many, or no fewer than the rows, and are sampled."""
         rows, space = self.training
-        if self._cells is not None:
-            rows = self._cells
+        count = self._size(_CELLS_PER_CLUSTER)
+        cells = cells_for(rows, space.scales, k=self.method.most_clusters, count=count, blur=_BLUR)
+        if cells is not None:
+            rows = cells.distinct()
         size = self._size(_SAMPLED_PER_CLUSTER)
         if len(rows.weights) > 2 * size:
             rng = np.random.default_rng(self.method.seed)

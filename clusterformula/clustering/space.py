@@ -1,6 +1,8 @@
-"""The option ``scale=``: whether to standardise, or what to divide each column by.
+"""The space that is clustered: the columns' kinds, and what distances divide each coordinate by.
 
-The space that is clustered: the columns' kinds, and what distances divide each coordinate by.
+A kind encodes its columns as coordinates: a number has one, a circle two, and a category one for
+each level. `layout` says which are whose. Rows and centres stay unscaled; only distances use the
+scales. The option ``scale=`` says whether to standardise, or what to divide each column by.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
+from clusterformula.clustering.algorithms.distinct import Table
 from clusterformula.clustering.algorithms.geometry import (
     Moments,
-    Table,
     center_distances,
     is_noise,
     level_order,
@@ -47,7 +49,7 @@ def checked_scale(scale: Any) -> Scale:
     return [_checked_divisor(value) for value in divisors]
 
 
-def given_scales(
+def _given_scales(
     kinds: Sequence[ColumnKind], scale: Sequence[float] | Mapping[str, float]
 ) -> Floats:
     """By coordinate."""
@@ -113,7 +115,7 @@ class Space:
                 own[:] = own.min() if len(kinds) > 1 else 1.0
         if isinstance(scale, bool):
             return cls(kinds, scales)
-        return cls(kinds, scales * given_scales(kinds, scale), has_given_scales=True)
+        return cls(kinds, scales * _given_scales(kinds, scale), has_given_scales=True)
 
     @property
     def names(self) -> list[str]:

@@ -1,6 +1,8 @@
-"""Where one cluster of a single column ends and the next begins, for any row that may come.
+"""The tables that a partition shows: of its clusters, and of where rows lie among them.
 
-The tables that a partition shows: of its clusters, and of where rows lie among them.
+`centers`, `geometry` and `locations` hold values, and `report` is what is printed. They take a
+partition's parts, and `Partition` calls them. On one column a cluster has both a range, which its
+training rows cover, and `_boundaries`, which hold for any row that may come.
 """
 
 from typing import Any
@@ -11,7 +13,6 @@ import pandas as pd
 from clusterformula import markup
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering import naming
-from clusterformula.clustering.naming import arcs_overlap
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.units import Membership, placed_coordinates
@@ -26,7 +27,7 @@ _DIGITS = 9
 _RADIUS_TOLERANCE = 1e-9
 
 
-def boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
+def _boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
     """By cluster, the value that it lies above and the one that it goes up to. NaN if none."""
     breaks = rule.column_breaks
     if breaks is not None:
@@ -35,7 +36,7 @@ def boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
     up_to = np.full(rule.k, np.nan)
     cycle = rule.space.circle
     assert cycle is not None
-    if rule.k == 1 or not profile.sizes.all() or arcs_overlap(rule.space, profile):
+    if rule.k == 1 or not profile.sizes.all() or naming.arcs_overlap(rule.space, profile):
         return above, up_to
     order = np.argsort(cycle.phases(profile.low[:, 0]))
     following = np.roll(order, -1)
@@ -95,7 +96,7 @@ def _own_centers(rule: Rule) -> pd.DataFrame:
 def _bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     space = rule.space
     (kind,) = space.kinds
-    above, up_to = boundaries(rule, profile)
+    above, up_to = _boundaries(rule, profile)
     table = {
         "center": kind.show(space.decode(rule.centers)[0]),
         "lower": kind.show(naming.range_values(space, profile.low)),
@@ -154,7 +155,7 @@ def report(
 ) -> markup.Report:
     """A partition as it is printed."""
     space = rule.space
-    table = _band_cells(rule, profile) if naming.has_ranges(rule) else _own_centers(rule)
+    table = _printed_bands(rule, profile) if naming.has_ranges(rule) else _own_centers(rule)
     table.insert(0, "size" if membership is None else "units", naming.as_counts(profile.sizes))
     table["within_ss"] = profile.within_ss
     subject = ", ".join(space.names)
@@ -183,33 +184,33 @@ def band_names(rule: Rule, profile: Profile) -> list[str] | None:
     """Names that leave no gaps between the clusters of one column. None if it has no boundaries."""
     if not naming.has_ranges(rule) or rule.k == 1:
         return None
-    cells = _band_cells(rule, profile)
-    if "above" not in cells:
+    table = _printed_bands(rule, profile)
+    if "above" not in table:
         return None
     bands = [
-        f"over {low} to {high}" for low, high in zip(cells["above"], cells["up_to"], strict=True)
+        f"over {low} to {high}" for low, high in zip(table["above"], table["up_to"], strict=True)
     ]
     if rule.space.circle is None:
-        bands[0] = f"up to {cells['up_to'].iloc[0]}"
-        bands[-1] = f"over {cells['above'].iloc[-1]}"
+        bands[0] = f"up to {table['up_to'].iloc[0]}"
+        bands[-1] = f"over {table['above'].iloc[-1]}"
     return [f"{rule.space.own_names[0]} {band}" for band in bands]
 
 
-def _band_cells(rule: Rule, profile: Profile) -> pd.DataFrame:
+def _printed_bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     table = _own_centers(rule).set_axis(["center"], axis=1)
-    table["lower"], table["upper"] = naming.range_cells(rule.space, profile)
+    table["lower"], table["upper"] = naming.range_end_texts(rule.space, profile)
     (kind,) = rule.space.kinds
-    above, up_to = boundaries(rule, profile)
+    above, up_to = _boundaries(rule, profile)
     if rule.space.circle is not None:
         if not np.isnan(above).any():
             table["above"] = list(map(markup.number, above))
             table["up_to"] = list(map(markup.number, up_to))
         return table
     if isinstance(kind, Category):
-        cells = list(map(str, kind.show_breaks(above[1:])))
+        texts = list(map(str, kind.show_breaks(above[1:])))
     else:
-        cells = naming.break_cells(rule.space, profile, above[1:])
+        texts = naming.break_texts(rule.space, profile, above[1:])
     has_infinite_ends = type(kind) is Number
-    table["above"] = ["-inf" if has_infinite_ends else "", *cells]
-    table["up_to"] = [*cells, "inf" if has_infinite_ends else ""]
+    table["above"] = ["-inf" if has_infinite_ends else "", *texts]
+    table["up_to"] = [*texts, "inf" if has_infinite_ends else ""]
     return table

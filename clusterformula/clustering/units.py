@@ -1,4 +1,9 @@
-"""Clustering whole units: their means, and the cluster that each was given."""
+"""Clustering whole units: their means, and the cluster that each was given.
+
+With ``unit=``, a method clusters the `UnitMeans`, in which each unit counts once. They are the
+same to the bit in any row order. `Membership` remembers the training units' clusters, and a
+`UnitRule` keeps those and places a new unit by its mean.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Floats, Ints, totals_by, whole_numbers
-from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct_rows
-from clusterformula.clustering.algorithms.geometry import Table
+from clusterformula.clustering.algorithms.distinct import Table, WeightedRows, distinct_rows
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space, encode
 from clusterformula.clustering.training import is_usable, training_coordinates
@@ -189,7 +193,7 @@ def placed_coordinates(
 
 def dask_units_error() -> ClusterFormulaError:
     return ClusterFormulaError(
-        "unit= does not work on Dask, where a unit's rows may lie in different blocks. Compute "
+        "unit= does not work on Dask, where a unit's rows may lie in different chunks. Compute "
         "the units' means with groupby, cluster that table, and merge its labels back."
     )
 

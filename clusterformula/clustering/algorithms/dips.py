@@ -1,34 +1,14 @@
-"""The evidence for a dip in density between two groups of points.
+"""Groups that a dip in density sets apart, found without the response.
 
-Idea: project both groups on the direction that best tells them apart, and compare the count
-between them with the counts at their centres. A mixture fitted to flat data has dips that the
-data lack, so the fit only says where to look, and it is the points that are counted.
-
-Invariant: no linear change of the coordinates alters the evidence.
-
-Complexity: O(n K d) for a pair with n points, among K groups.
-
-From a mixture's components to groups with a dip between every two.
-
-Idea: join the closest two that have no plausible dip, and look again, since a whole group shows
-a dip that its pieces do not. The dips that are left must convince together, so eight groups in a
-row need no more points apiece than two do.
-
-Complexity: O(K^2) tests of a pair, for K components.
-
-Source: Hennig (2010), "Methods for merging Gaussian mixture components", for the approach.
-
-A choice of k that never sees the response: the number of groups with dips between them.
-
-Idea: turn the rows into plain points (`sample.py`), describe those by a normal mixture
-(`mixture.py`), and join its components (`joining.py`) wherever the points show no dip (`dips.py`).
+`separate_groups` counts them, for k="auto". It turns the rows into plain points, describes those
+by a normal mixture (both in `mixture.py`), and joins its components wherever the points show no
+dip. `touching_pairs` asks a simpler question, for `stability`: which of some given clusters have
+no valley between them.
 
 Invariant: the count depends on the distinct rows, their weights and the seed, and not on the
 columns' units or scales.
 
-Complexity: that of `draw_points`; the rest works on a bounded number of points.
-
-Which of the given clusters have no valley between them.
+Complexity of the count: that of `draw_points`; the rest works on a bounded number of points.
 """
 
 from collections.abc import Iterator
@@ -98,47 +78,65 @@ _WIDE_GAP = 6 * np.pi
 _FAR = np.pi / 3
 
 _MOST_COUNTED = 5000
+# Empirical. Rows are counted within this share of the way between two centres, at each centre
+# and halfway. A valley falls below the second share of the lower peak.
+_COUNTED_REACH = 0.18
+_HIGHEST_VALLEY = 0.6
+# It lies so many standard errors below that peak, and so many more per root of a column.
+_VALLEY_DEPTH = 2.5
+_DEPTH_PER_ROOT_COLUMN = 0.2
+# Failing that, a gap must be so many times as wide as either cluster.
+_CLEAR_GAP = 1.5
 # Three rows, less the rounding error of rescaled weights.
 _FEWEST_BESIDE_A_GAP = 3 - 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class _Group:
     """Points, shape (columns, points), and the normal distribution fitted to them."""
 
     points: Floats
     mean: Floats
     covariance: Floats
-    parts: tuple["Group", ...] = ()
+    parts: tuple["_Group", ...] = ()
     """The components that were joined to make it, if any."""
 
     @property
-    def components(self) -> tuple["Group", ...]:
+    def components(self) -> tuple["_Group", ...]:
         return self.parts or (self,)
 
     @property
     def size(self) -> int:
         return int(self.points.shape[1])
 
-    def joined(self, other: "Group") -> "Group":
+    def joined(self, other: "_Group") -> "_Group":
         share = other.size / (self.size + other.size)
         step = other.mean - self.mean
         within = (1 - share) * self.covariance + share * other.covariance
         between = share * (1 - share) * np.outer(step, step)
         points = np.hstack([self.points, other.points])
-        return Group(
+        return _Group(
             points, self.mean + share * step, within + between, self.components + other.components
         )
 
-    def distance(self, other: "Group") -> float:
+    def distance(self, other: "_Group") -> float:
         """Between the means, in pooled standard deviations."""
         step = other.mean - self.mean
         pooled = (self.covariance + other.covariance) / 2
         return float(np.sqrt(step @ np.linalg.solve(pooled, step)))
 
 
-def dip_evidence(first: Group, second: Group, among: list[Group], may_bend: bool) -> float:
-    """Roughly in standard errors, and 0 for no dip. `among` is all the groups."""
+def _dip_evidence(first: _Group, second: _Group, among: list[_Group], may_bend: bool) -> float:
+    """For a dip between two groups, roughly in standard errors, or 0. `among` is all the groups.
+
+    Idea: project both groups on the direction that best tells them apart, and compare the count
+    between them with the counts at their centres. A mixture fitted to flat data has dips that the
+    data lack, so the fit only says where to look, and it is the points that are counted.
+
+    Invariant: no linear change of the coordinates alters the evidence.
+
+    Complexity: O(n K d) for a pair with n points, among K groups.
+    """
     step = second.mean - first.mean
     precision = np.linalg.inv(first.covariance + second.covariance)
     squared_length = step @ precision @ step
@@ -200,11 +198,20 @@ def _log_density(along: Floats, spreads: Floats, shares: Floats) -> Floats:
     return density
 
 
-_Pair = tuple[Group, Group]
+_Pair = tuple[_Group, _Group]
 
 
-def count_groups(points: Floats, mixture: Mixture, smallest: int) -> int:
-    """The number of groups of at least `smallest` points. It is 1 for smooth data."""
+def _count_groups(points: Floats, mixture: Mixture, smallest: int) -> int:
+    """The number of groups of at least `smallest` points. It is 1 for smooth data.
+
+    Idea: of the mixture's components, join the closest two that have no plausible dip, and look
+    again, since a whole group shows a dip that its pieces do not. The dips that are left must
+    convince together, so eight groups in a row need no more points apiece than two do.
+
+    Complexity: O(K^2) tests of a pair, for K components.
+
+    Source: Hennig (2010), "Methods for merging Gaussian mixture components", for the approach.
+    """
     grouping = _Grouping(points, mixture, smallest)
     while True:
         pair = grouping.closest_without_dip() or grouping.weakest_if_unconvincing()
@@ -220,16 +227,16 @@ class _Grouping:
         self._smallest = smallest
         self._form = mixture.form
         self._width = len(points)
-        self._distance = cache(lambda pair: Group.distance(*pair))
+        self._distance = cache(lambda pair: _Group.distance(*pair))
         self._dip = cache(self._measured_dip)
 
     @property
-    def large_groups(self) -> list[Group]:
+    def large_groups(self) -> list[_Group]:
         return [group for group in self._groups if group.size >= self._smallest]
 
     def join(self, pair: _Pair) -> None:
         others = [group for group in self._groups if group not in pair]
-        self._groups = [*others, Group.joined(*pair)]
+        self._groups = [*others, _Group.joined(*pair)]
 
     def closest_without_dip(self) -> _Pair | None:
         for pair in sorted(combinations(self._groups, 2), key=self._distance):
@@ -264,20 +271,20 @@ class _Grouping:
         first, second = pair
         closest = min(product(first.components, second.components), key=self._distance)
         may_bend = not (self._form.is_shared or self._form.is_diagonal)
-        evidence = dip_evidence(*closest, among=self._components, may_bend=may_bend)
+        evidence = _dip_evidence(*closest, among=self._components, may_bend=may_bend)
         if closest == pair:
             return evidence
         if self._distance(closest) < _TOUCHING and evidence < _SIGN_OF_A_DIP:
             return evidence  # They meet, as the stretches of a winding band do.
-        return max(evidence, dip_evidence(*pair, among=self._groups, may_bend=True))
+        return max(evidence, _dip_evidence(*pair, among=self._groups, may_bend=True))
 
 
-def _components(points: Floats, mixture: Mixture) -> list[Group]:
+def _components(points: Floats, mixture: Mixture) -> list[_Group]:
     labels = mixture.memberships.argmax(axis=0)
     shape = (len(mixture.means), len(points), len(points))
     covariances = np.broadcast_to(mixture.covariances, shape)
     return [
-        Group(points[:, labels == level], mixture.means[level], covariances[level])
+        _Group(points[:, labels == level], mixture.means[level], covariances[level])
         for level in np.unique(labels)
     ]
 
@@ -307,7 +314,7 @@ def _count(points: Floats, smallest: int, rng: np.random.Generator) -> int:
         return sum(_count(points[:, side], smallest, rng) for side in (is_low, ~is_low))
     points = (points - points.min(axis=1, keepdims=True)) / np.ptp(points, axis=1, keepdims=True)
     points = _standardised(unrounded(points, rng))
-    return count_groups(points, best_mixture(points), smallest)
+    return _count_groups(points, best_mixture(points), smallest)
 
 
 def _without_outliers(points: Floats, smallest: int) -> Floats:
@@ -347,11 +354,9 @@ def _standardised(points: Floats) -> Floats:
 
 
 def touching_pairs(
-    rows: WeightedRows, scales: Floats, labels: Ints, k: int, count: float | None = None
+    rows: WeightedRows, scales: Floats, labels: Ints, k: int, count: float
 ) -> Iterator[tuple[int, int]]:
     """The pairs of clusters with no valley between them, if the rows are worth `count` in all."""
-    if count is None:
-        count = max(rows.weights.sum(), len(rows.weights))  # Weights need not be counts at all.
     # With very many rows the faintest dip is significant.
     counted = min(count, _MOST_COUNTED)
     rows = WeightedRows(rows.values, rows.weights * (counted / rows.weights.sum()))
@@ -368,23 +373,19 @@ def _has_valley(first: WeightedRows, second: WeightedRows, centers: Floats, scal
     """Count two clusters' rows along the line from one centre (0) to the other (1)."""
     direction = (centers[1] - centers[0]) / scales
     length = np.hypot.reduce(direction, initial=0.0)
-    along = (
-        (np.hstack([first.values, second.values]).T - centers[0])
-        / scales
-        / length
-        * (direction / length)
-    ).sum(axis=1)
+    offsets = (np.hstack([first.values, second.values]).T - centers[0]) / scales
+    along = (offsets / length * (direction / length)).sum(axis=1)
     counts = np.concatenate([first.weights, second.weights])
-    start, middle, end = (counts[np.abs(along - spot) < 0.18].sum() for spot in (0.0, 0.5, 1.0))
+    start, middle, end = (
+        counts[np.abs(along - spot) < _COUNTED_REACH].sum() for spot in (0.0, 0.5, 1.0)
+    )
     peak = min(start, end)
     # With more columns to choose a direction from, k-means finds deeper dips by chance.
-    if middle < 0.6 * peak and peak - middle > (2.5 + 0.2 * (len(scales) - 1) ** 0.5) * np.sqrt(
-        peak + middle
-    ):
+    depth = _VALLEY_DEPTH + _DEPTH_PER_ROOT_COLUMN * (len(scales) - 1) ** 0.5
+    if middle < _HIGHEST_VALLEY * peak and peak - middle > depth * np.sqrt(peak + middle):
         return True
     # Too few rows for a count to convince: ask instead for a gap much wider than either cluster.
-    left, right = along[: len(first.weights)], along[len(first.weights) :]
-    return bool(
-        peak >= _FEWEST_BESIDE_A_GAP
-        and right.min() - left.max() > 1.5 * max(np.ptp(left), np.ptp(right))
-    )
+    if peak < _FEWEST_BESIDE_A_GAP:
+        return False
+    left, right = np.split(along, [len(first.weights)])
+    return bool(right.min() - left.max() > _CLEAR_GAP * max(np.ptp(left), np.ptp(right)))

@@ -1,4 +1,7 @@
-"""Rows rounded to a fine integer grid, on which the search runs.
+"""What the k-means search runs on: rows rounded to a fine integer grid, and summaries of them.
+
+A `Placement` puts rows on a `Grid`, and maps centres between it and the user's units. Where rows
+are too many to search, a `Sampler` draws some, or `segmented` merges neighbours.
 
 Idea: sums and products of these integers are exact in float64. So a matrix product gives the
 same bits on any BLAS at any thread count, and a change of unit rounds to the same grid. It also
@@ -11,40 +14,10 @@ and every cluster's weighted sum stays below 2**53.
 Complexity: O(n d) memory, and O(n k d) to label the points of one run.
 
 Source: the identity |x - c|**2 = |x|**2 - 2 x.c + |c|**2, and IEEE 754's 53-bit significand.
-
-The map between the user's units and the search grid.
-
-A small weighted sample on which k-means behaves as it does on all the rows.
-
-Idea: importance sampling. A row's chance follows partly its weight and partly its error under
-rough centres. A rare, distant group carries much of the error, so it is drawn however few its
-rows. The draws are evenly spaced along the rows' space-filling order, which stratifies them.
-
-Invariant: a drawn row's weight is divided by its chance, so any weighted sum over the sample,
-the k-means objective included, is unbiased.
-
-Complexity: O(n k d) to prepare, then O(d + log n) for each row drawn.
-
-Source: Bachem, Lucic and Krause (2017), "Practical coreset constructions for machine learning";
-Madow (1949), "On the theory of systematic sampling, II".
-
-A table of few columns, with neighbouring rows merged.
-
-Idea: rows come in the order of a space-filling curve. Cut the path through them into segments of
-equal length, and let each segment's mean stand for its rows. Unlike a sample, that leaves out no
-row: an isolated one is a segment of its own.
-
-Invariant: for clusters made of whole segments, the objective on the rows is that on the segments
-plus the error within the segments, but for rounding to the grid.
-
-Complexity: O(n d).
-
-Source: Zhang, Ramakrishnan and Livny (1996), "BIRCH", which also clusters the sums of small groups.
 """
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -71,13 +44,13 @@ _WEIGHT_BITS = 28
 _PACKED_BITS = 50
 # Empirical, and for speed alone (section `small`). Rows are added up by `bincount` if they hold so
 # few numbers, else by a dense product of so few terms, and else by a sparse one, which is slow to
-# set up. Clearing a cell of the dense matrix costs as much as so many terms.
+# set up. Clearing an entry of the dense matrix costs as much as so many terms.
 _FEW_AMOUNTS = 4000
 _FEW_TERMS = 1_500_000
 _TERMS_TO_CLEAR = 12
 # A block's product has at most `BLOCK_CELLS` times so many terms. OpenBLAS would copy the factors
 # of a larger one and spread it over threads, at a loss.
-_TERMS_PER_CELL = 14
+_TERMS_PER_ENTRY = 14
 
 # Empirical (section `worst`). Gaps are narrowed if a sample of so many points a cluster occupies
 # fewer than so many cells a cluster, of a coarse grid with so many cells to the radius. A false
@@ -114,7 +87,7 @@ def grid_radius(k: int) -> float:
     return float(2 ** min((_PACKED_BITS - label_bits) // 2, _COORDINATE_BITS))
 
 
-def whole_weights(weights: Floats) -> Floats:
+def _whole_weights(weights: Floats) -> Floats:
     """Weights rescaled to integers, small enough for weighted sums of coordinates to be exact."""
     if is_uniform(weights):
         return np.broadcast_to(1.0, len(weights))
@@ -228,7 +201,7 @@ class Grid:
         return factors
 
     def _blocks(self, centers: int) -> Iterator[slice]:
-        return blocks(self.size, max(centers, centers * (self.columns + 2) // _TERMS_PER_CELL))
+        return blocks(self.size, max(centers, centers * (self.columns + 2) // _TERMS_PER_ENTRY))
 
     def _labels(self, packed: Floats) -> Ints:
         labels = packed.astype(np.int64)
@@ -290,7 +263,7 @@ class Placement:
         if _is_squeezed(points, self._radius, k):
             self._narrow_gaps(rows, scales, k)
             points = _interpolate(rows.values, self._knots, self._grid_knots)
-        self.grid = Grid(np.rint(points, out=points), whole_weights(rows.weights), k)
+        self.grid = Grid(np.rint(points, out=points), _whole_weights(rows.weights), k)
 
     def to_grid(self, centers: Floats) -> Floats:
         within = np.clip(centers, self._low, self._high)
@@ -372,7 +345,21 @@ def _covering_radius(values: Floats, scales: Floats, k: int) -> float:
 
 
 class Sampler:
-    """Draws rows partly by weight and partly by the error that `centers` leave on them."""
+    """Draws small weighted samples, on which k-means behaves as it does on all the rows.
+
+    Idea: importance sampling. A row's chance follows partly its weight and partly its error under
+    the rough `centers`. A rare, distant group carries much of the error, so it is drawn however
+    few its rows. The draws are evenly spaced along the rows' space-filling order, which stratifies
+    them.
+
+    Invariant: a drawn row's weight is divided by its chance, so any weighted sum over the sample,
+    the k-means objective included, is unbiased.
+
+    Complexity: O(n k d) to prepare, then O(d + log n) for each row drawn.
+
+    Source: Bachem, Lucic and Krause (2017), "Practical coreset constructions for machine
+    learning"; Madow (1949), "On the theory of systematic sampling, II".
+    """
 
     def __init__(self, rows: WeightedRows, centers: Floats, scales: Floats) -> None:
         self._rows = rows
@@ -398,7 +385,7 @@ def sampled(grid: Grid, size: int, rng: np.random.Generator) -> Grid:
     labels, squared_distances, _ = grid.nearest_two(grid.points.T[spaced])
     running = _running_mass(grid.weights, labels, np.sqrt(np.floor(squared_distances)), grid.k)
     sample = _drawn(WeightedRows(grid.points, grid.weights), running, size, rng)
-    return Grid(sample.values, whole_weights(sample.weights), grid.k)
+    return Grid(sample.values, _whole_weights(sample.weights), grid.k)
 
 
 def _running_mass(row_weights: Floats, labels: Ints, distances: Floats, k: int) -> Floats:
@@ -460,22 +447,30 @@ def _to_error_shares(distances: Floats, weights: Floats | None) -> None:
     distances[capped] = min(_LARGEST_SHARE, 1 / max(len(capped), 1))
 
 
-class Segments(NamedTuple):
-    """A weighted point for each segment, and the squared error within them."""
+def segmented(grid: Grid, count: int) -> tuple[Grid, float]:
+    """At most about `count` segments of neighbouring rows, and the squared error within them.
 
-    grid: Grid
-    lost_error: float
+    It suits a table of few columns.
 
-    @classmethod
-    def of(cls, grid: Grid, count: int) -> "Segments":
-        """At most about `count` segments."""
-        steps = grid.points[:, 1:] - grid.points[:, :-1]
-        gaps = np.sqrt(np.einsum("ij,ij->j", steps, steps))
-        length = np.inf
-        for _ in range(_TURNS + 1):
-            length = max(np.minimum(gaps, length).sum() / count, 1.0)
-        path = np.zeros(grid.size)
-        np.cumsum(np.minimum(gaps / length, 1.0), out=path[1:])
-        totals = np.add.reduceat(grid.amounts, run_starts(np.floor(path)))
-        merged = Grid(means(totals).T, cluster_weights(totals), grid.k)
-        return cls(merged, float(grid.errors(totals)))
+    Idea: rows come in the order of a space-filling curve. Cut the path through them into segments
+    of equal length, and let each segment's weighted mean stand for its rows. Unlike a sample, that
+    leaves out no row: an isolated one is a segment of its own.
+
+    Invariant: for clusters made of whole segments, the objective on the rows is that on the
+    segments plus the error within the segments, but for rounding to the grid.
+
+    Complexity: O(n d).
+
+    Source: Zhang, Ramakrishnan and Livny (1996), "BIRCH", which also clusters the sums of small
+    groups.
+    """
+    steps = grid.points[:, 1:] - grid.points[:, :-1]
+    gaps = np.sqrt(np.einsum("ij,ij->j", steps, steps))
+    length = np.inf
+    for _ in range(_TURNS + 1):
+        length = max(np.minimum(gaps, length).sum() / count, 1.0)
+    path = np.zeros(grid.size)
+    np.cumsum(np.minimum(gaps / length, 1.0), out=path[1:])
+    totals = np.add.reduceat(grid.amounts, run_starts(np.floor(path)))
+    merged = Grid(means(totals).T, cluster_weights(totals), grid.k)
+    return merged, float(grid.errors(totals))

@@ -1,46 +1,11 @@
-"""A tree as a list of merges, each naming one row from either side.
+"""The agglomerative tree of distinct, weighted rows, built by the cheapest exact route.
 
-Any linkage on one column, where only adjacent clusters ever merge.
+`build_tree` returns `Merges`, each of which names one row from either side. They can be cut for
+any k. Distances are rounded to about ten digits, so that ties survive a change of unit.
 
-Idea: sweep from the left with a stack of clusters. When the arriving cluster is no nearer to the
-top of the stack than the one below is, the top two are mutual nearest neighbours, and merge.
-
-Invariant: the gaps between the clusters on the stack fall strictly towards the top.
-
-Complexity: O(n) for the sweep, since a merge puts back only one cluster, then O(n log n) to sort
-the merges.
-
-Source: the nearest-neighbour chain (see `chain.py`), with two neighbours to choose from.
-
-Ward's and average linkage of weighted rows, by the nearest-neighbour chain.
-
-Idea: follow nearest neighbours from any cluster until two are each other's, and merge those.
-The merged cluster's costs follow from its parts' by the Lance-Williams update.
-
-Invariant: costs fall strictly along the chain, so it has no cycle. A merge brings no cluster
-closer to another, so the rest of the chain stays valid.
-
-Complexity: O(n**2 d) time and O(n**2) memory.
-
-Source: Müllner (2011), "Modern hierarchical, agglomerative clustering algorithms"; Lance and
-Williams (1967), "A general theory of classificatory sorting strategies".
-
-Ward's linkage in linear memory, by rounds of mutual nearest neighbours.
-
-Idea: joining clusters of weights a and b costs 2ab / (a + b) times the squared distance between
-their centres. Merging mutual nearest neighbours brings them no closer to any third cluster.
-So all such pairs can merge in one round, and only clusters that lost their neighbour need to
-search again. A KD-tree does the searching.
-
-Invariant: after `find_neighbours`, every cluster holds its cheapest partner and that cost.
-
-Complexity: O(n d) memory. A round takes about O(n log n) in few columns. There are O(log n)
-rounds if each merges a fixed share of the clusters, and n if each merges one pair.
-
-Source: Ward (1963), "Hierarchical grouping to optimize an objective function"; Murtagh (1983),
-"A survey of recent advances in hierarchical clustering algorithms", for mutual neighbours.
-
-Build the tree of distinct, weighted rows by the cheapest exact route.
+- One column takes a sweep with a stack.
+- Ward's linkage on a few columns takes rounds of mutual nearest neighbours, in linear memory.
+- The rest compares all pairs: in SciPy or, since that has no weights, by a neighbour chain.
 """
 
 from collections.abc import Callable, Sequence
@@ -59,11 +24,11 @@ from clusterformula.clustering.algorithms.geometry import balanced_frame, in_fra
 from clusterformula.errors import ClusterFormulaError
 
 # Of a float's 52 fraction bits this leaves 32, a relative step of 2e-10 at most.
-SPARE_BITS = 20
+_SPARE_BITS = 20
 # A few such steps, so that a height computed without that rounding still includes its merge.
 _HEIGHT_TOLERANCE = 1e-9
 
-# Gaps that agree to ten digits tie, as in `round_for_ties`. The left pair then merges first.
+# Gaps that agree to ten digits tie, as in `_round_for_ties`. The left pair then merges first.
 _TIED = 1 + 1e-10
 
 # Empirical, and for speed alone (section `tree`).
@@ -81,7 +46,7 @@ _COST_TOLERANCE = 1e-8
 
 LINKAGES = ("ward", "complete", "average", "single")
 # All pairs of this many rows take 8 * 25,000**2 bytes, which is 5 GB.
-MOST_PAIRWISE_ROWS = 25_000
+_MOST_PAIRWISE_ROWS = 25_000
 # Empirical (section `tree`): a KD-tree prunes less with each column, and on few rows its rounds
 # cost more than SciPy's compiled loop over all pairs.
 _MOST_TREE_COLUMNS = 3
@@ -115,7 +80,7 @@ class Merges(NamedTuple):
     ) -> "Merges":
         """Sort by height. Merges that tie but for rounding error keep their order."""
         heights = np.asarray(heights)
-        order = np.argsort(round_for_ties(heights.copy()), kind="stable")
+        order = np.argsort(_round_for_ties(heights.copy()), kind="stable")
         return cls(np.asarray(first)[order], np.asarray(second)[order], heights[order])
 
     def cut(self, k: int) -> Ints:
@@ -157,12 +122,12 @@ class Merges(NamedTuple):
         )
 
 
-def round_for_ties(distances: Floats) -> Floats:
+def _round_for_ties(distances: Floats) -> Floats:
     """Round in place to about ten digits, so ties survive rounding error and a change of unit."""
     for block in blocks(distances.size):
         bits = distances.reshape(-1)[block].view(np.int64)
-        bits += 1 << (SPARE_BITS - 1)
-        bits &= -(1 << SPARE_BITS)
+        bits += 1 << (_SPARE_BITS - 1)
+        bits &= -(1 << _SPARE_BITS)
     return distances
 
 
@@ -172,8 +137,20 @@ def _root(parent: list[int], node: int) -> int:
     return node
 
 
-def adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
-    """The tree of ascending `points`."""
+def _adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
+    """The tree of ascending `points`, for any linkage. Only adjacent clusters ever merge.
+
+    Idea: sweep from the left with a stack of clusters. When the arriving cluster is no nearer to
+    the top of the stack than the one below is, the top two are mutual nearest neighbours, and
+    merge.
+
+    Invariant: the gaps between the clusters on the stack fall strictly towards the top.
+
+    Complexity: O(n) for the sweep, since a merge puts back only one cluster, then O(n log n) to
+    sort the merges.
+
+    Source: the nearest-neighbour chain (see `_chain_merges`), with two neighbours to choose from.
+    """
     x: list[float] = points.tolist()
     # A cluster is known by its first row, at which these lists describe it.
     last = list(range(len(x)))
@@ -218,11 +195,23 @@ def adjacent_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     return Merges.in_order(first=second - 1, second=second, heights=heights)
 
 
-def chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
-    """The tree of `points`, shape (rows, columns), for linkage "ward" or "average"."""
+def _chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
+    """The tree of weighted `points`, shape (rows, columns), for linkage "ward" or "average".
+
+    Idea: follow nearest neighbours from any cluster until two are each other's, and merge those.
+    The merged cluster's costs follow from its parts' by the Lance-Williams update.
+
+    Invariant: costs fall strictly along the chain, so it has no cycle. A merge brings no cluster
+    closer to another, so the rest of the chain stays valid.
+
+    Complexity: O(n**2 d) time and O(n**2) memory.
+
+    Source: Müllner (2011), "Modern hierarchical, agglomerative clustering algorithms"; Lance and
+    Williams (1967), "A general theory of classificatory sorting strategies".
+    """
     is_ward = linkage == "ward"
     sizes = weights.copy()
-    costs = _ward_costs(points, sizes) if is_ward else round_for_ties(cdist(points, points))
+    costs = _ward_costs(points, sizes) if is_ward else _round_for_ties(cdist(points, points))
     np.fill_diagonal(costs, np.inf)
     # Infinite for a cluster merged into another. Adding it to a row of costs hides those.
     absorbed = np.zeros(len(sizes))
@@ -260,15 +249,29 @@ def chain_merges(points: Floats, weights: Floats, linkage: str) -> Merges:
 
 
 def _ward_costs(points: Floats, sizes: Floats) -> Floats:
-    costs = round_for_ties(cdist(points, points, "sqeuclidean"))
+    costs = _round_for_ties(cdist(points, points, "sqeuclidean"))
     # Row by row, which needs no second matrix.
     for row, size in zip(costs, sizes, strict=True):
         row *= 2 * (size * sizes) / (size + sizes)
     return costs
 
 
-def ward_merges(points: Floats, weights: Floats) -> Merges:
-    """The tree of `points`, shape (rows, columns)."""
+def _ward_merges(points: Floats, weights: Floats) -> Merges:
+    """Ward's tree of `points`, shape (rows, columns), by rounds of mutual nearest neighbours.
+
+    Idea: joining clusters of weights a and b costs 2ab / (a + b) times the squared distance between
+    their centres. Merging mutual nearest neighbours brings them no closer to any third cluster.
+    So all such pairs can merge in one round, and only clusters that lost their neighbour need to
+    search again. A KD-tree does the searching.
+
+    Invariant: after `find_neighbours`, every cluster holds its cheapest partner and that cost.
+
+    Complexity: O(n d) memory. A round takes about O(n log n) in few columns. There are O(log n)
+    rounds if each merges a fixed share of the clusters, and n if each merges one pair.
+
+    Source: Ward (1963), "Hierarchical grouping to optimize an objective function"; Murtagh (1983),
+    "A survey of recent advances in hierarchical clustering algorithms", for mutual neighbours.
+    """
     clusters = _Clusters(points, weights)
     first_rows = []
     second_rows = []
@@ -285,7 +288,7 @@ def ward_merges(points: Floats, weights: Floats) -> Merges:
         second = clusters.neighbour[first]
         first_rows.append(clusters.row[first])
         second_rows.append(clusters.row[second])
-        heights.append(np.sqrt(round_for_ties(clusters.cost[first])))
+        heights.append(np.sqrt(_round_for_ties(clusters.cost[first])))
         queries = clusters.merge(first, second)
     return Merges.in_order(
         first=np.concatenate(first_rows),
@@ -305,7 +308,7 @@ class _Clusters:
         self.neighbour = np.zeros(count, dtype=np.intp)
         self.cost = np.empty(count)
         # Ties are broken at random. By position, a lattice would merge only one pair a round.
-        self._tie_breaker = np.random.default_rng(0).integers(1 << (SPARE_BITS - 1), size=count)
+        self._tie_breaker = np.random.default_rng(0).integers(1 << (_SPARE_BITS - 1), size=count)
 
     def merge(self, first: Ints, second: Ints) -> Ints:
         """Join the pairs, and return the clusters that need a new neighbour."""
@@ -379,7 +382,7 @@ class _Clusters:
         """Give each query the best of its row of `candidates`, if that beats its neighbour."""
         own = self.weights[queries, None]
         other = self.weights[candidates]
-        costs = round_for_ties(2 * (own * other) / (own + other) * squared)
+        costs = _round_for_ties(2 * (own * other) / (own + other) * squared)
         # Exclusive or is symmetric, so both clusters of a pair see the same cost.
         bits = costs.view(np.int64)
         bits |= self._tie_breaker[queries, None] ^ self._tie_breaker[candidates]
@@ -403,29 +406,29 @@ def build_tree(rows: WeightedRows, scales: Floats, linkage: str) -> Merges:
 def _merges(points: Floats, weights: Floats, linkage: str) -> Merges:
     count, columns = points.shape
     if columns == 1:
-        return adjacent_merges(points[:, 0], weights, linkage)
+        return _adjacent_merges(points[:, 0], weights, linkage)
     weights_matter = linkage in ("ward", "average") and not (weights == 1).all()
     suits_kd_tree = linkage == "ward" and columns <= _MOST_TREE_COLUMNS
     if suits_kd_tree and (count > _FEWEST_TREE_ROWS or weights_matter):
-        return ward_merges(points, weights)
-    if count > MOST_PAIRWISE_ROWS:
+        return _ward_merges(points, weights)
+    if count > _MOST_PAIRWISE_ROWS:
         raise ClusterFormulaError(
             f"{linkage} linkage on {columns} columns compares all pairs of rows, which for "
             f"{count:,} distinct rows needs {8 * count**2 / 1e9:,.0f} GB. "
-            f"The limit is {MOST_PAIRWISE_ROWS:,} distinct rows. Use kcluster, or "
+            f"The limit is {_MOST_PAIRWISE_ROWS:,} distinct rows. Use kcluster, or "
             f"linkage='ward' on at most {_MOST_TREE_COLUMNS} columns, or round the columns."
         )
     if not weights_matter:
         return _by_scipy(points, np.arange(count), linkage)
     are_counts = (weights == np.rint(weights)).all()
-    if are_counts and weights.sum() <= min(_MOST_REPEATS * count, MOST_PAIRWISE_ROWS):
+    if are_counts and weights.sum() <= min(_MOST_REPEATS * count, _MOST_PAIRWISE_ROWS):
         return _by_scipy(points, np.repeat(np.arange(count), weights.astype(int)), linkage)
-    return chain_merges(points, weights, linkage)
+    return _chain_merges(points, weights, linkage)
 
 
 def _by_scipy(points: Floats, rows: Ints, linkage: str) -> Merges:
     """SciPy has no weights, so `rows` lists a point once for each time it occurs."""
-    distances = round_for_ties(pdist(points[rows]))
+    distances = _round_for_ties(pdist(points[rows]))
     steps = scipy_linkage(distances, linkage)  # type: ignore[arg-type]
     children = steps[:, :2].astype(np.intp)
     heights = steps[:, 2]

@@ -1,10 +1,7 @@
-"""How long the search goes on, by the size of the table and the number of clusters.
+"""The search for the best centres: restarts and swaps on a sample, then a race on larger ones.
 
-Starting centres: fresh ones, and variations on a solution.
-
-The search on one grid: restarts, rounds of swaps, and the last steps of the best runs.
-
-The search for the best centres: restarts and swaps on a sample, then a race on larger ones.
+Call `kmeans` with one of the `EFFORTS`. That says how long the search goes on, by the size of the
+table and the number of clusters.
 
 Idea: a few of Lloyd's steps on a few hundred rows tell good starts from bad. So restart and swap
 on a small sample, and give more rows only to the solutions too close to call. The winner alone
@@ -19,17 +16,6 @@ then O(n k d) for the sampler and for each pass of `settle`.
 
 Source: each part gives its own. The race is like successive halving:
 Karnin, Koren and Somekh (2013), "Almost optimal exploration in multi-armed bandits".
-
-Centres for each k in turn, each solution grown from the one before.
-
-Idea: the best k + 1 centres are usually a few of Lloyd's steps from the best k and one more. So
-try the new centre at several points, drawn by their error, and take the best runs to convergence.
-
-Invariant: each solution is settled on the rows, and depends only on them and the seed.
-
-Complexity: O(n k d) a step and run, for each k.
-
-Source: Likas, Vlassis and Verbeek (2003), "The global k-means clustering algorithm".
 """
 
 from dataclasses import dataclass, replace
@@ -53,9 +39,9 @@ from clusterformula.clustering.algorithms.grid import (
     Grid,
     Placement,
     Sampler,
-    Segments,
     means,
     sampled,
+    segmented,
 )
 
 # Every number in this module is empirical. Each trades time (sections `small` and `kmeans`) against
@@ -66,7 +52,7 @@ _SMALL_TABLE = 2500
 _MOST_BUDGET = 6
 _MOST_FIRST_SAMPLES = 4
 _FIRST_SAMPLE_ONE_IN = 24
-FEWEST_ROWS_PER_CLUSTER = 20
+_FEWEST_ROWS_PER_CLUSTER = 20
 # Above so many clusters the runs fall as 1 / k, so that their cost stays level.
 _FEW_CLUSTERS = 10
 _FEW_CLUSTERS_IF_EXHAUSTIVE = 50
@@ -81,8 +67,7 @@ _MOST_PATIENCE_IF_BRIEF = 10
 _CLUSTERS_PER_MOVE = 25
 _MOST_PATIENCE_WITH_SEVERAL_MOVES = 5
 
-# Empirical (sections `seeds` and `optima` for the objective, `kmeans` for the time).
-# Points tried for each new centre: more give better starts, but cost time and variety.
+# Starts. Points tried for each new centre: more give better starts, but cost time and variety.
 _CANDIDATES_PER_CENTER = 3
 _CANDIDATES_PER_SWAP = 3
 # The SD of the noise on the log of each centre's removal cost. At 0, nearly every swap would
@@ -93,9 +78,6 @@ _CANDIDATES_IF_SEVERAL = 10
 _REMOVAL_NOISE_IF_SEVERAL = 0.3
 # What the masses of a draw add up to as integers, with room to spare in 63 bits.
 _WHOLE_MASS = 2.0**62
-
-# Every number in this module is empirical. Each trades time (sections `small` and `kmeans`) against
-# the chance of ending in a worse local optimum (sections `seeds` and `optima`).
 
 # Exploring. As ratios of errors: up to the first is the same solution, and up to the second a
 # rival; below the third is a gain, and below the fourth a marked one.
@@ -131,9 +113,6 @@ _MEDIUM_CLUSTER = 150
 _FINALISTS = 3
 _LAST_STEPS = 60
 
-# Every number in this module is empirical. Each trades time (sections `small` and `kmeans`) against
-# the chance of ending in a worse local optimum (sections `seeds` and `optima`).
-
 # The race. Each round has so many times the rows, and this share of the places.
 _PILOT_ROWS = 200
 _PILOT_ROWS_PER_CLUSTER = 5
@@ -166,12 +145,6 @@ _MORE_SEGMENT_RUNS = 1.4
 # So many solutions go on from the segments, if their errors are within this share of the best.
 _SEGMENT_PLACES = 4
 _SEGMENT_NOISE = 0.03
-
-# Empirical (section `many`): with these the objectives are those of the standard search.
-_RUNS = 14
-_STEPS = 8
-_GROWN_FINALISTS = 2
-_GROWN_LAST_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -225,7 +198,7 @@ class Effort:
             most_moved=most_moved,
             steps=ceil(self.steps * budget**0.6),
             patience=min(self.patience * budget, most_patience / k),
-            first_sample=max(self.first_sample, affordable_sample, FEWEST_ROWS_PER_CLUSTER * k),
+            first_sample=max(self.first_sample, affordable_sample, _FEWEST_ROWS_PER_CLUSTER * k),
         )
 
 
@@ -264,7 +237,7 @@ def kmeans_plus_plus(
     return points[chosen]
 
 
-def outlying_pairs(grid: Grid, runs: int) -> Floats:
+def _outlying_pairs(grid: Grid, runs: int) -> Floats:
     """Starts for two clusters: the mean of all the points, and one of those farthest from it.
 
     Under heavy tails the best split may set a few points apart, and random starts seldom do.
@@ -335,16 +308,16 @@ def _draw(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
     return drawn
 
 
-def explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
+def _explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
     """Restart, then keep trying to move one of the best run's centres elsewhere."""
     if grid.k == 2 and effort.is_brief:
         starts = kmeans_plus_plus(grid, _RUNS_FOR_TWO, rng, draws=1)
-        starts[:_OUTLYING_STARTS] = outlying_pairs(grid, _OUTLYING_STARTS)
+        starts[:_OUTLYING_STARTS] = _outlying_pairs(grid, _OUTLYING_STARTS)
         return lloyd(grid, starts, effort.steps + 1, cull=_CULL_FOR_TWO).best(effort.runs)
     pool = lloyd(grid, kmeans_plus_plus(grid, effort.runs, rng), effort.steps + 1)
     errors = grid.errors(pool.totals)
     pool = pool.best(effort.runs)
-    may_stop_early = not effort.is_exhaustive and grid.size > FEWEST_ROWS_PER_CLUSTER * grid.k
+    may_stop_early = not effort.is_exhaustive and grid.size > _FEWEST_ROWS_PER_CLUSTER * grid.k
     if may_stop_early and np.mean(errors <= _SAME_ERROR * errors.min()) > _CONSENSUS:
         return pool
 
@@ -374,7 +347,7 @@ def explore(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs:
     return pool
 
 
-def finish(grid: Grid, pool: Runs, effort: Effort) -> Ints:
+def _finish(grid: Grid, pool: Runs, effort: Effort) -> Ints:
     """Take the last few to convergence on all the rows, and return the winner's labels.
 
     The margins are what a run may yet gain on the leader: about the error of a few rows, and
@@ -418,7 +391,7 @@ def kmeans(
     elif effort.is_brief or count <= 2 * effort.first_sample:
         grid = Placement(rows, scales, k).grid
         pool = _explore_short(grid, effort, rng)
-        found = _Solution.from_labels(rows, finish(grid, pool, effort), k)
+        found = _Solution.from_labels(rows, _finish(grid, pool, effort), k)
     else:
         found = _race(rows, scales=scales, k=k, effort=effort, rng=rng)
     return settle(rows, centers=found.centers, scales=scales, labels=found.labels)
@@ -429,10 +402,10 @@ def _explore_short(grid: Grid, effort: Effort, rng: np.random.Generator) -> Runs
     pool = _explore_segments(grid, effort, rng)
     if pool is None:
         if grid.size <= 2 * effort.first_sample:
-            return explore(grid, effort, rng)
+            return _explore(grid, effort, rng)
         sample = sampled(grid, effort.first_sample, rng)
         margin = _SAMPLING_NOISE / effort.first_sample**0.5
-        pool = contenders(sample, explore(sample, effort, rng), count=effort.runs, margin=margin)
+        pool = contenders(sample, _explore(sample, effort, rng), count=effort.runs, margin=margin)
     return lloyd(grid, means(pool.totals), _RACE_STEPS, cull=_SHORT_TABLE_CULL)
 
 
@@ -442,11 +415,11 @@ def _explore_segments(grid: Grid, effort: Effort, rng: np.random.Generator) -> R
     saves_time = grid.columns <= _FEW_COLUMNS and grid.size > count + _FEWEST_ROWS_SAVED
     if not (effort.is_brief and saves_time):
         return None
-    segments, lost_error = Segments.of(grid, count)
+    segments, lost_error = segmented(grid, count)
     # On a plane, k clusters leave about one part in k of the error that one would.
     if lost_error >= _MOST_LOST_ERROR * grid.errors(grid.amounts.sum(axis=0)[None]) / grid.k:
         return None
-    pool = explore(segments, replace(effort, runs=round(effort.runs * _MORE_SEGMENT_RUNS)), rng)
+    pool = _explore(segments, replace(effort, runs=round(effort.runs * _MORE_SEGMENT_RUNS)), rng)
     if lost_error >= _MOST_LOST_ERROR * (lost_error + segments.errors(pool.totals[0])):
         return None
     return contenders(segments, pool, count=_SEGMENT_PLACES, margin=_SEGMENT_NOISE)
@@ -462,7 +435,7 @@ def _race(
     places = effort.runs
     sampler = Sampler(rows, rough_centers(rows, scales=scales, k=k, rng=rng), scales)
     placement = Placement(sampler.draw(size, rng), scales, k)
-    pool = explore(placement.grid, effort, rng)
+    pool = _explore(placement.grid, effort, rng)
     while True:
         pool = contenders(placement.grid, pool, count=places, margin=_SAMPLING_NOISE / size**0.5)
         centers = placement.from_grid(means(pool.totals))
@@ -479,7 +452,7 @@ def _race(
         if is_whole and is_large:
             return _Solution(placement.from_grid(means(pool.totals[0])))
         if is_whole:
-            return _Solution.from_labels(rows, finish(placement.grid, pool, effort), k)
+            return _Solution.from_labels(rows, _finish(placement.grid, pool, effort), k)
         if size < min(count / _SWAPS_ONE_IN, _LARGEST_SAMPLE):
             swaps = min(places, 2 * len(centers))
             varied = swapped(placement.grid, means(pool.totals[0]), runs=swaps, rng=rng)
@@ -495,22 +468,3 @@ def rough_centers(
     pilot = Placement(rows.take(np.arange(0, count, stride)), scales, k)
     centers = kmeans_plus_plus(pilot.grid, runs=1, rng=rng)[0]
     return np.unique(pilot.from_grid(centers), axis=0)
-
-
-def grown_centers(rows: WeightedRows, scales: Floats, most: int, seed: int) -> list[Floats]:
-    """For k from 1 to `most`, on at least that many distinct rows."""
-    rng = np.random.default_rng(seed)
-    solutions = [cluster_centers(rows, np.zeros(len(rows.weights), dtype=np.intp), 1)[0]]
-    for k in range(2, most + 1):
-        placement = Placement(rows, scales, k)
-        grid = placement.grid
-        kept = placement.to_grid(solutions[-1])
-        running_error = np.cumsum(grid.distances(kept).min(axis=0) * grid.weights)
-        shares = (np.arange(_RUNS) + rng.random()) / _RUNS
-        added = grid.points.T[np.searchsorted(running_error, shares * running_error[-1])]
-        starts = np.array([np.vstack([kept, point]) for point in added])
-        pool = lloyd(grid, starts, _STEPS).best(_GROWN_FINALISTS)
-        pool = lloyd(grid, means(pool.totals), _GROWN_LAST_STEPS, parent=pool).best(1)
-        centers, _ = cluster_centers(rows, pool.labels[0], k)
-        solutions.append(settle(rows, centers=centers, scales=scales, labels=pool.labels[0])[0])
-    return solutions

@@ -1,26 +1,11 @@
-"""Plain points that stand for weighted, rounded rows, and carry as much evidence as they do.
+"""A mixture of normal components that describes weighted, rounded rows well for its size.
 
-Idea: draw as many equal points as the rows are worth, evenly along the rows' order. Then spread
-each value over the stretch that rounds to it, so that the gaps of a grid are not taken for dips.
+`draw_points` and then `unrounded` turn the rows into plain points, which carry as much evidence
+as the rows do. `best_mixture` fits those. Components are not groups: a skewed group may take
+several, and `dips.py` joins them.
 
-Invariant: the points depend only on the distinct rows, their weights and the seed.
-
-Complexity: O(n d) for n rows that are all of one weight, and O(d n log n) otherwise.
-
-Source: Kish (1965), "Survey Sampling", for the effective number of rows.
-
-A mixture of normal components that describes the points well for its size.
-
-Idea: split one component at a time, then merge them again, with a few steps of EM after each
-move. Do so with a shared diagonal covariance and with a shared full one; then let each component
-have its own. A penalised likelihood picks among them all.
-
-Invariant: no step is random. Components are not groups: a skewed group may take several.
-
-Complexity: O(n K d^2) a step, for n points and at most K components.
-
-Source: Dempster, Laird and Rubin (1977) for EM; Fraley and Raftery (2002), "Model-based
-clustering, discriminant analysis, and density estimation", for the choice among covariances.
+Invariant: the points depend only on the distinct rows, their weights and the seed. No step of the
+fit is random.
 """
 
 from math import comb
@@ -74,7 +59,14 @@ _SCORE = attrgetter("score")
 
 
 def draw_points(rows: WeightedRows) -> Floats:
-    """Equally weighted points, shape (columns, points), halved so that differences stay finite."""
+    """Equally weighted points, shape (columns, points), halved so that differences stay finite.
+
+    Idea: draw as many as the rows are worth, evenly along the rows' order.
+
+    Complexity: O(n d) for n rows that are all of one weight, and O(d n log n) otherwise.
+
+    Source: Kish (1965), "Survey Sampling", for the effective number of rows.
+    """
     running = np.cumsum(rows.weights)
     size = round(min(_effective_count(rows), _MOST_POINTS))
     drawn = np.searchsorted(running, (np.arange(size) + _OFFSET) * (running[-1] / size))
@@ -83,7 +75,10 @@ def draw_points(rows: WeightedRows) -> Floats:
 
 
 def unrounded(points: Floats, rng: np.random.Generator) -> Floats:
-    """Each value moved at random within its cell. A gap wider than its neighbours stays open."""
+    """Each value moved at random within its cell, which is the stretch that rounds to it.
+
+    So the gaps of a grid are not taken for dips. A gap wider than its neighbours stays open.
+    """
     spread = np.empty_like(points)
     for column, target in zip(points, spread, strict=True):
         levels = _levels(column)
@@ -180,18 +175,18 @@ def _is_grid(column: Floats) -> bool:
     return len(gaps) < _FEW_VALUES or bool(np.median(gaps) / 2**0.5 < gaps.min())
 
 
-class Form(NamedTuple):
+class _Form(NamedTuple):
     """What the components' covariances may be."""
 
     is_diagonal: bool
     is_shared: bool
 
 
-_SIMPLEST = Form(is_diagonal=True, is_shared=True)
+_SIMPLEST = _Form(is_diagonal=True, is_shared=True)
 
 
 class Mixture(NamedTuple):
-    form: Form
+    form: _Form
     means: Floats
     covariances: Floats
     """One for each component, or one for all: shape (components or 1, columns, columns)."""
@@ -202,14 +197,24 @@ class Mixture(NamedTuple):
 
 
 def best_mixture(points: Floats) -> Mixture:
-    """For centred points of about unit variance, shape (columns, points)."""
+    """For centred points of about unit variance, shape (columns, points).
+
+    Idea: split one component at a time, then merge them again, with a few steps of EM after each
+    move. Do so with a shared diagonal covariance and with a shared full one; then let each
+    component have its own. A penalised likelihood picks among them all.
+
+    Complexity: O(n K d^2) a step, for n points and at most K components.
+
+    Source: Dempster, Laird and Rubin (1977) for EM; Fraley and Raftery (2002), "Model-based
+    clustering, discriminant analysis, and density estimation", for the choice among covariances.
+    """
     fitter = _Fitter(points)
     searched = fitter.path(_SIMPLEST)
     finalists = fitter.finished(searched, _SIMPLEST)
-    own_forms = [Form(is_diagonal=True, is_shared=False)]
+    own_forms = [_Form(is_diagonal=True, is_shared=False)]
     if len(points) > 1:
-        own_forms.append(Form(is_diagonal=False, is_shared=False))
-        correlated = Form(is_diagonal=False, is_shared=True)
+        own_forms.append(_Form(is_diagonal=False, is_shared=False))
+        correlated = _Form(is_diagonal=False, is_shared=True)
         path = fitter.path(correlated)
         searched += path
         finalists += fitter.finished(path, correlated)
@@ -236,7 +241,7 @@ class _Fitter:
         self._scatter = points @ points.T
         self._ridge = _RIDGE * np.eye(self._width)
 
-    def path(self, form: Form) -> list[Mixture]:
+    def path(self, form: _Form) -> list[Mixture]:
         """Mixtures from one component up to the most, and down again."""
         # A full covariance needs points to spare, or it could shrink to nothing in some direction.
         spare = 0 if form.is_diagonal else 3 * self._width
@@ -248,12 +253,12 @@ class _Fitter:
             path.append(self.fit(_merged(path[-1]), form, _SEARCH_STEPS))
         return path
 
-    def finished(self, mixtures: list[Mixture], form: Form) -> list[Mixture]:
+    def finished(self, mixtures: list[Mixture], form: _Form) -> list[Mixture]:
         """The best few, after more steps."""
         best = sorted(mixtures, key=_SCORE)[-_FINALISTS:]
         return [self.fit(found.memberships, form, _FINAL_STEPS) for found in best]
 
-    def fit(self, memberships: Floats, form: Form, steps: int) -> Mixture:
+    def fit(self, memberships: Floats, form: _Form, steps: int) -> Mixture:
         for _ in range(steps):
             sizes = memberships.sum(axis=1) + _RIDGE
             means = memberships @ self._points.T / sizes[:, None]
@@ -280,7 +285,9 @@ class _Fitter:
         score = likelihood - self._penalty(form, sizes, means, covariances)
         return Mixture(form, means, covariances, memberships, float(score))
 
-    def _covariances(self, memberships: Floats, sizes: Floats, means: Floats, form: Form) -> Floats:
+    def _covariances(
+        self, memberships: Floats, sizes: Floats, means: Floats, form: _Form
+    ) -> Floats:
         shared: Floats = (self._scatter - (means.T * sizes) @ means) / self._count + self._ridge
         covariances = shared[None]
         if not form.is_shared:
@@ -295,7 +302,7 @@ class _Fitter:
         scatters: Floats = squares - sizes[:, None, None] * means[:, None] * means[:, :, None]
         return scatters
 
-    def _penalty(self, form: Form, sizes: Floats, means: Floats, covariances: Floats) -> float:
+    def _penalty(self, form: _Form, sizes: Floats, means: Floats, covariances: Floats) -> float:
         """A dimension in which the means hardly differ costs only the likelihood that it gains.
 
         So columns of noise do not make every further component dearer.

@@ -1,36 +1,11 @@
-"""Labels that give each cluster the weight it needs, for fixed centres.
+"""k-means on several columns, with a least weight for every cluster.
 
-Idea: a row joins the cluster with the least cost less that cluster's offset. The offsets are the
-dual variables of a transportation problem. Setting each in turn to the order statistic that fills
-its cluster comes close. The last few rows then move one by one, along shortest paths in the graph
-whose nodes are the clusters.
+Each centre has an offset, and a row joins the cluster with the least squared distance less that
+offset. `Search` finds such centres and offsets. Where ties leave none that work, `covering` deals
+whole rows into clusters wherever they lie, and `exchanged` improves those. `most_clusters` bounds
+the k that can be filled.
 
-Invariant: that graph never has a negative cycle, so some offsets reproduce the labels. With equal
-weights the labels are optimal. A row is never split, so with unequal weights they may not be.
-
-Complexity: O(k n log n) a sweep, and O(k n + k**3) a path.
-
-Source: Bradley, Bennett and Demiriz (2000), "Constrained k-means clustering"; Aurenhammer,
-Hoffmann and Aronov (1998), "Minkowski-type theorems and least-squares clustering".
-
-One assignment of all the rows under a minimum. Only those near a boundary take part in it.
-
-The search for the best centres under a minimum.
-
-Idea: Lloyd's steps in which the offsets get one sweep each, for many starts at once on a sample.
-The dual objective ranks the runs although their sizes are not yet exact. Fewer runs go on to larger
-samples, and the last few take exact steps on all the rows.
-
-Invariant: every assignment returned meets the minimum. It is a local optimum, and depends only on
-the distinct rows, their weights, the effort and the seed.
-
-Complexity: O(s k (d + log s)) a step and run on a sample of s rows, then O(n k d) an exact step.
-
-Source: `offsets.py` gives that of the steps, and `kmeans/starts.py` those of the starts.
-
-Whole rows dealt into clusters that all reach a minimum, wherever the rows lie.
-
-This is bin covering, which is NP-hard. Bounds settle most cases, and a limited search most others.
+Invariant: every labelling returned meets the minimum, and no row is split.
 """
 
 import heapq
@@ -62,7 +37,7 @@ _PATHS_PER_CLUSTER = 60
 _MARGINS = (0.25, 1e-2, 1e-4, 1e-6)
 
 # Empirical, and for speed. The border starts with one row in so many, and grows until it holds
-# every row that changes cluster.
+# every row that changes cluster. The search's samples grow by the same factor.
 _BORDER_ONE_IN = 24
 _SMALLEST_BORDER = 1500
 _GROWTH = 4
@@ -104,7 +79,7 @@ _MOST_ROUNDS = 30
 _SMALLEST_GAIN = 1e-9
 
 
-def swept(costs: Floats, weights: Floats, needs: Floats, offsets: Floats) -> Floats:
+def _swept(costs: Floats, weights: Floats, needs: Floats, offsets: Floats) -> Floats:
     """New offsets, each set in turn. `costs` are (k, runs, rows), and `offsets` (k, runs)."""
     k = len(costs)
     offsets = offsets.copy()
@@ -143,11 +118,26 @@ def _filling(thresholds: Floats, weights: Floats, need: float) -> Floats:
 def filled(
     costs: Floats, weights: Floats, needs: Floats, offsets: Floats
 ) -> tuple[Ints, Floats] | None:
-    """Labels that meet the `needs` and offsets that give them, or None. `costs` are (k, rows)."""
+    """Labels that meet the `needs` and offsets that give them, or None. `costs` are (k, rows).
+
+    Idea: a row joins the cluster with the least cost less that cluster's offset. The offsets are
+    the dual variables of a transportation problem. Setting each in turn to the order statistic that
+    fills its cluster comes close. The last few rows then move one by one, along shortest paths in
+    the graph whose nodes are the clusters.
+
+    Invariant: that graph never has a negative cycle, so some offsets reproduce the labels. With
+    equal weights the labels are optimal. A row is never split, so with unequal weights they may
+    not be.
+
+    Complexity: O(k n log n) a sweep, and O(k n + k**3) a path.
+
+    Source: Bradley, Bennett and Demiriz (2000), "Constrained k-means clustering"; Aurenhammer,
+    Hoffmann and Aronov (1998), "Minkowski-type theorems and least-squares clustering".
+    """
     k = len(costs)
     usual_weight = weights.mean()
     for _ in range(_MOST_SWEEPS):
-        offsets = swept(costs[:, None], weights, needs, offsets[:, None])[:, 0]
+        offsets = _swept(costs[:, None], weights, needs, offsets[:, None])[:, 0]
         labels = (costs - offsets[:, None]).argmin(axis=0)
         excess = totals_by(labels, weights, k) - needs
         misplaced = np.abs(excess[(excess < 0) | (offsets > 0)]).sum()
@@ -269,7 +259,7 @@ def _shortest_paths(lengths: Floats, ends: Floats) -> tuple[Floats, Ints] | None
     return None
 
 
-class Assignment(NamedTuple):
+class _Assignment(NamedTuple):
     """Each row has the site with the least squared distance less its offset."""
 
     sites: Floats
@@ -277,7 +267,7 @@ class Assignment(NamedTuple):
     labels: Ints
 
 
-def squared_distances(sites: Floats, points: Floats) -> Floats:
+def _squared_distances(sites: Floats, points: Floats) -> Floats:
     """Shape (sites, points). No BLAS is involved, so threads play no part."""
     distances: Floats = cdist(sites, points, "sqeuclidean")
     return distances
@@ -289,27 +279,30 @@ def lifts_of(offsets: Floats) -> Floats:
     return lifts
 
 
-def assigned(
+def _assigned(
     points: Floats, weights: Floats, least: float, *, sites: Floats, offsets: Floats
-) -> Assignment | None:
-    """None if no offsets were found. `points` are (rows, columns), and `offsets` a guess."""
+) -> _Assignment | None:
+    """One assignment of all the rows under a minimum, or None if no offsets were found.
+
+    Only the rows near a boundary take part. `points` are (rows, columns), and `offsets` a guess.
+    """
     k, columns = sites.shape
     size = max(len(points) // _BORDER_ONE_IN, _SMALLEST_BORDER)
     while _GROWTH * size < len(points):
         labels, border = _near_boundaries(points, sites, offsets, per_side=size // k + 1)
         core = totals_by(labels, weights, k) - totals_by(labels[border], weights[border], k)
-        costs = squared_distances(sites, points[border])
+        costs = _squared_distances(sites, points[border])
         found = filled(costs, weights[border], least - core, offsets)
         if found is not None:
             labels[border], offsets = found
             overall = nearest_lifted(points.T, sites, lifts_of(offsets), np.ones(columns))
             if np.array_equal(overall, labels):
-                return Assignment(sites, offsets, labels)
+                return _Assignment(sites, offsets, labels)
         size *= _GROWTH
-    found = filled(squared_distances(sites, points), weights, np.full(k, least), offsets)
+    found = filled(_squared_distances(sites, points), weights, np.full(k, least), offsets)
     if found is None:
         return None
-    return Assignment(sites, found[1], found[0])
+    return _Assignment(sites, found[1], found[0])
 
 
 def _near_boundaries(
@@ -322,12 +315,12 @@ def _near_boundaries(
     own_scores = np.empty(len(points))
     is_near = np.zeros(len(points), dtype=bool)
     for level, inside in enumerate(members):
-        scores = squared_distances(sites, points.take(inside, axis=0)) - offsets[:, None]
+        scores = _squared_distances(sites, points.take(inside, axis=0)) - offsets[:, None]
         own_scores[inside] = scores[level]
         scores[level] = np.inf
         is_near[inside[_smallest(scores.min(axis=0) - own_scores[inside], per_side)]] = True
     for site, inside in zip(sites, members, strict=True):
-        extra = squared_distances(site[None], points)[0] - own_scores
+        extra = _squared_distances(site[None], points)[0] - own_scores
         extra[inside] = np.inf
         is_near[_smallest(extra, per_side)] = True
     return labels, np.flatnonzero(is_near)
@@ -372,7 +365,22 @@ class _Runs(NamedTuple):
 
 
 class Search:
-    """`rows` are scaled already, and `plain` are their centres without a minimum."""
+    """The search for the best centres under a minimum.
+
+    `rows` are scaled already, and `plain` are their centres without a minimum.
+
+    Idea: Lloyd's steps in which the offsets get one sweep each, for many starts at once on a
+    sample. The dual objective ranks the runs although their sizes are not yet exact. Fewer runs go
+    on to larger samples, and the last few take exact steps on all the rows.
+
+    Invariant: the result is a local optimum, and depends only on the distinct rows, their weights,
+    the effort and the seed.
+
+    Complexity: O(s k (d + log s)) a step and run on a sample of s rows, then O(n k d) an exact
+    step.
+
+    Source: `filled` gives that of the steps, and `kmeans.py` those of the starts.
+    """
 
     def __init__(
         self, rows: WeightedRows, least: float, *, plain: Floats, effort: Effort, seed: int
@@ -387,7 +395,7 @@ class Search:
         self._scales = np.ones(len(rows.values))
         self._jitter = _JITTER * self._rng.standard_normal(plain.shape)
 
-    def best(self) -> Assignment | None:
+    def best(self) -> _Assignment | None:
         """None if no run could be brought to the minimum, as happens with heavy ties."""
         count = len(self._points)
         size = max(self._effort.first_sample, _ROWS_PER_CLUSTER * self._k)
@@ -455,13 +463,13 @@ class Search:
         factors = None
         for step in range(steps):
             is_last = step == steps - 1
-            costs = squared_distances((sites + jitter).reshape(-1, columns), points)
+            costs = _squared_distances((sites + jitter).reshape(-1, columns), points)
             costs = costs.reshape(k, count, -1)
             if factors is not None:
                 costs *= factors
             # Offsets that lag would flatter a run when it is ranked.
             for _ in range(_RANKING_SWEEPS if is_last else 1):
-                offsets = swept(costs, weights, needs, offsets)
+                offsets = _swept(costs, weights, needs, offsets)
             costs -= offsets[..., None]
             scores = costs.min(axis=0)
             is_member = (costs == scores).astype(float)
@@ -475,14 +483,14 @@ class Search:
         return _Runs(sites, offsets, errors)
 
     def _plain_error(self, sample: WeightedRows) -> float:
-        nearest = squared_distances(self._plain, sample.values.T).min(axis=0)
+        nearest = _squared_distances(self._plain, sample.values.T).min(axis=0)
         return weighted_sum(nearest, sample.weights)
 
     @staticmethod
     def _radius(error: float, weights: Floats) -> float:
         return float(np.sqrt(abs(error) / weights.sum()))
 
-    def _finished(self, runs: _Runs, can_compare: bool) -> Assignment | None:
+    def _finished(self, runs: _Runs, can_compare: bool) -> _Assignment | None:
         """The best of the runs, once exact. `can_compare` says their errors are of all the rows."""
         best = None
         lowest = np.inf
@@ -494,7 +502,7 @@ class Search:
                 lowest, best = found
         return best
 
-    def _settled(self, run: _Runs) -> tuple[float, Assignment] | None:
+    def _settled(self, run: _Runs) -> tuple[float, _Assignment] | None:
         """Exact steps on all the rows, for as long as they gain."""
         weights = self._rows.weights
         centers = run.sites[:, 0]
@@ -503,7 +511,7 @@ class Search:
         best = None
         for _ in range(_MOST_EXACT_STEPS):
             sites = centers + jitter
-            step = assigned(self._points, weights, self._least, sites=sites, offsets=offsets)
+            step = _assigned(self._points, weights, self._least, sites=sites, offsets=offsets)
             if step is None:
                 break
             offsets = step.offsets
@@ -549,7 +557,11 @@ def most_clusters(weights: Floats, least: float) -> int:
 
 
 def covering(weights: Floats, least: float, k: int) -> Ints | None:
-    """Labels that meet the minimum, or None if there are none. It may raise `GaveUpError`."""
+    """Labels that meet the minimum, or None if there are none. It may raise `GaveUpError`.
+
+    This is bin covering, which is NP-hard. The bound of `most_clusters` settles most cases, and a
+    limited search most others.
+    """
     order = np.argsort(-weights, kind="stable")
     descending = weights[order].tolist()
     dealt = _dealt_greedily(descending, least, k) or _dealt_by_search(descending, least, k)
