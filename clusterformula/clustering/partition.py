@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterformula import markup
 from clusterformula.arrays import Ints
 from clusterformula.clustering import naming, storage, tables
 from clusterformula.clustering.options import checked_names, name_count_error
@@ -25,6 +24,7 @@ from clusterformula.columns.reading import named_units, read_units
 from clusterformula.columns.table import is_dask_frame
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.storage import Storable
+from clusterformula.tables import Report, as_html, as_text
 
 
 def _renamed(
@@ -317,12 +317,12 @@ class Partition(Storable, tag="partition"):
         return hash((*self.columns, self.rule.centers.tobytes()))
 
     def __repr__(self) -> str:
-        return markup.as_text(self._report())
+        return as_text(self._report())
 
     def _repr_html_(self) -> str:
-        return markup.as_html(self._report())
+        return as_html(self._report())
 
-    def _report(self) -> markup.Report:
+    def _report(self) -> Report:
         return tables.report(
             self.rule,
             self.profile,

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clusterformula import markup
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering import naming
 from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.units import Membership, placed_coordinates
 from clusterformula.columns import Category, ColumnKind, Columns, Number
+from clusterformula.digits import formatted, number
+from clusterformula.tables import Report, Table
 
 # Each round narrows a gap to one part in this many, and all of them to the last digits.
 _PLACES = 1024
@@ -152,7 +153,7 @@ def report(
     method: str,
     membership: Membership | None,
     names: tuple[str, ...] | None,
-) -> markup.Report:
+) -> Report:
     """A partition as it is printed."""
     space = rule.space
     table = _printed_bands(rule, profile) if naming.has_ranges(rule) else _own_centers(rule)
@@ -160,7 +161,7 @@ def report(
     table["within_ss"] = profile.within_ss
     subject = ", ".join(space.names)
     if space.has_given_scales:
-        subject += f" (divided by {', '.join(map(markup.number, space.column_scales))})"
+        subject += f" (divided by {', '.join(map(number, space.column_scales))})"
     elif space.is_standardised:
         subject += " (standardised)"
     if membership is not None:
@@ -175,7 +176,7 @@ def report(
     ]
     return [
         f"Partition of {subject}: k={rule.k}, by {method}",
-        markup.formatted(table.rename_axis(index=None, columns="cluster")),
+        Table.of(formatted(table), corner="cluster"),
         *notes,
     ]
 
@@ -203,8 +204,8 @@ def _printed_bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     above, up_to = _boundaries(rule, profile)
     if rule.space.circle is not None:
         if not np.isnan(above).any():
-            table["above"] = list(map(markup.number, above))
-            table["up_to"] = list(map(markup.number, up_to))
+            table["above"] = list(map(number, above))
+            table["up_to"] = list(map(number, up_to))
         return table
     if isinstance(kind, Category):
         texts = list(map(str, kind.show_breaks(above[1:])))

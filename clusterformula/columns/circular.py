@@ -18,8 +18,8 @@ from clusterformula.columns.mistyped import may_be_hhmm
 from clusterformula.columns.numbers import Number
 from clusterformula.columns.per_column import is_positive, listed, refuse_column, require_one_each
 from clusterformula.columns.times import Datetime, Timedelta
+from clusterformula.digits import number
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.markup import number
 
 # A mean this close to the middle, as a share of the radius, points nowhere but for rounding.
 NO_DIRECTION = 1e-10

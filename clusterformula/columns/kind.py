@@ -17,8 +17,8 @@ from clusterformula.arrays import Bools, Floats
 from clusterformula.columns.cycle import Cycle
 from clusterformula.columns.names import unquoted
 from clusterformula.columns.transform import Transform
+from clusterformula.digits import number, rounded_outwards
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.markup import number, rounded_outwards
 from clusterformula.registry import Registry
 
 KINDS: Registry[type["ColumnKind"]] = Registry("column kind")

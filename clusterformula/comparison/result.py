@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from clusterformula import markup
-from clusterformula.markup import Heading
+from clusterformula.digits import formatted, number
 from clusterformula.models.pickling import keeping_design
 from clusterformula.plots.errors import plot_comparison, plot_selection
 from clusterformula.solvers.estimator import Loss
 from clusterformula.storage.tagged import State, Storable
+from clusterformula.tables import Heading, Printable, Report, Row, Table
 
 _Self = TypeVar("_Self", bound="LossReport")
 
@@ -30,7 +30,7 @@ _WITHIN_COMBINED = (
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class LossReport(markup.Printable, Storable):
+class LossReport(Printable, Storable):
     """A report of errors in one loss."""
 
     _loss: Loss
@@ -141,13 +141,13 @@ class Comparison(LossReport, tag="comparison"):
             errors = self._with_intervals(errors, errors["held_out"].iloc[0], self.differences)
         return plot_comparison(errors, self._loss.label, ax)
 
-    def _report(self) -> markup.Report:
+    def _report(self) -> Report:
         rows = self.table["n"].iloc[0]
         return [
             Heading(f"Comparison of {self._model} specifications on {rows:,} rows"),
-            self.table["formula"].rename_axis(None),
+            Table([], [Row(str(name), (text,)) for name, text in self.table["formula"].items()]),
             Heading("Training fit (the rows that were fitted; not a measure of prediction)"),
-            markup.formatted(self._training_figures()),
+            Table.of(formatted(self._training_figures())),
             *self._held_out_parts(),
             *self._test_parts(),
             Heading("Verdict"),
@@ -162,7 +162,7 @@ class Comparison(LossReport, tag="comparison"):
         headings = {**_HEADINGS, self._loss.column: self._loss.label, "deviance": "deviance"}
         return shown.rename(columns=headings).rename_axis(None)
 
-    def _held_out_parts(self) -> markup.Report:
+    def _held_out_parts(self) -> Report:
         if not self._held_out:
             return []
         errors = pd.DataFrame(index=self.table.index.rename(None))
@@ -181,23 +181,23 @@ class Comparison(LossReport, tag="comparison"):
         where = " on the test set" if len(self._held_out) > 1 else ""
         return [
             Heading(f"Held-out error ({'; '.join(self._held_out.values())})"),
-            markup.formatted(errors, alike=interval),
+            Table.of(formatted(errors, alike=interval)),
             f"'{versus}' is the difference in {self._loss.label}{where}; negative is lower.",
         ]
 
-    def _test_parts(self) -> markup.Report:
+    def _test_parts(self) -> Report:
         tests = self.tests
         if tests.empty:
             nothing = "No specification is nested in another, so there is nothing to test."
             return [Heading("Tests"), nothing]
         pairs = [f"{row.restricted} within {row.full}" for row in tests.itertuples()]
-        table = markup.formatted(tests[["statistic", "df"]], 4).set_axis(pairs)
+        table = formatted(tests[["statistic", "df"]], 4).set_axis(pairs)
         table["p-value"] = list(map(_p_value_text, tests["p_value"]))
         reasons = [f"Undefined: {note}." for note in dict.fromkeys(tests["note"]) if note]
         if "cluster within combined" in pairs:
             reasons.append(_WITHIN_COMBINED)
         methods = "; ".join(dict.fromkeys(tests["test"]))
-        return [Heading(f"Tests of nested pairs ({methods})"), table, *reasons]
+        return [Heading(f"Tests of nested pairs ({methods})"), Table.of(table), *reasons]
 
 
 def _p_value_text(p_value: float) -> str:
@@ -244,7 +244,7 @@ class Selection(LossReport, tag="selection"):
         errors = self._with_intervals(errors, errors["held_out"].min(), self.table)
         return plot_selection(errors, self.k, self.linear_loss, self._loss.label, ax)
 
-    def _report(self) -> markup.Report:
+    def _report(self) -> Report:
         loss = self._loss
         interval = ["vs best", "95% low", "95% high"]
         errors = self.table[f"cv_{loss.column}"]
@@ -254,13 +254,13 @@ class Selection(LossReport, tag="selection"):
         labels = [f"k={k} (chosen)" if k == self.k else f"k={k}" for k in shown.index]
         return [
             Heading(f"Choice of k ({self._description})"),
-            markup.formatted(shown, alike=interval).set_axis(labels),
+            Table.of(formatted(shown, alike=interval).set_axis(labels)),
             f"'vs best' is the difference in {loss.label} from the k with the lowest.",
             Heading("Choice"),
             f"k={self.k} is the smallest k within one standard error of the best. Choosing k "
             f"this way and fitting it has a nested cross-validated {loss.label} of "
-            f"{markup.number(self.nested_loss)}; the straight line has "
-            f"{markup.number(self.linear_loss)}.",
+            f"{number(self.nested_loss)}; the straight line has "
+            f"{number(self.linear_loss)}.",
             "The response was used to choose k, so p-values and intervals from the chosen fit are "
             "optimistic.",
             *(f"Note: {note}" for note in self.notes),

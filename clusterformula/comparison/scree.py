@@ -9,7 +9,6 @@ import pandas as pd
 from statsmodels.base.model import Results
 from statsmodels.base.wrapper import ResultsWrapper
 
-from clusterformula import markup
 from clusterformula.arrays import Floats
 from clusterformula.clustering.algorithms.distinct import WeightedRows
 from clusterformula.clustering.algorithms.silhouette import MOST_ROWS, mean_silhouette
@@ -22,6 +21,7 @@ from clusterformula.clustering.training import TooFewRowsError, is_usable, train
 from clusterformula.clustering.units import UnitMeans
 from clusterformula.columns import Columns, read_table
 from clusterformula.columns.table import is_dask
+from clusterformula.digits import formatted
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.keywords import TERMS
 from clusterformula.models.base import read_model
@@ -29,12 +29,13 @@ from clusterformula.models.fitted import Fitted
 from clusterformula.models.terms import TermChoice
 from clusterformula.plots.errors import plot_scree
 from clusterformula.storage.tagged import State, Storable
+from clusterformula.tables import Heading, Printable, Report, Table
 
 _KEYWORDS = ("scale", "geo", "period", "weights", "unit", "min_size", "effort", "seed")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Scree(markup.Printable, Storable, tag="scree"):
+class Scree(Printable, Storable, tag="scree"):
     """The result of `scree`.
 
     Attributes
@@ -54,11 +55,11 @@ class Scree(markup.Printable, Storable, tag="scree"):
         """Draw the sum of squares and the silhouette side by side, and return the first Axes."""
         return plot_scree(self.table, ax)
 
-    def _report(self) -> markup.Report:
-        shown = markup.formatted(self.table, digits=4)
+    def _report(self) -> Report:
+        shown = formatted(self.table, digits=4)
         return [
-            markup.Heading("Clusters by k"),
-            shown.set_axis([f"k={k}" for k in shown.index]),
+            Heading("Clusters by k"),
+            Table.of(shown.set_axis([f"k={k}" for k in shown.index])),
             *(f"Note: {note}" for note in self.notes),
         ]
 

@@ -15,8 +15,8 @@ import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.chunks import Chunks
+from clusterformula.digits import number
 from clusterformula.formula.design import Design, Terms
-from clusterformula.markup import number
 from clusterformula.models.covariance import Covariance, CovarianceSettings
 from clusterformula.solvers.estimator import Estimator, Result, Solution, Solved, TrainingFit
 from clusterformula.solvers.factorization import Factorization

@@ -8,8 +8,8 @@ from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.algorithms.hierarchy import Dendrogram
 from clusterformula.clustering.partition import Partition
 from clusterformula.columns.names import unquoted
+from clusterformula.digits import number
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.markup import number
 from clusterformula.models.terms import TermChoice
 from clusterformula.plots.canvas import (
     CLUSTER_COLOURS,

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats
+from clusterformula.digits import number
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.markup import number
 from clusterformula.models.base import read_fit
 from clusterformula.models.terms import TermChoice
 from clusterformula.plots.canvas import (

@@ -13,7 +13,7 @@ from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.space import layout
 from clusterformula.columns import Category
 from clusterformula.columns.names import unquoted
-from clusterformula.markup import number
+from clusterformula.digits import number
 from clusterformula.plots.canvas import (
     BLUE,
     GREY,

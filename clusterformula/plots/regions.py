@@ -15,8 +15,8 @@ import pandas as pd
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.partition import Partition
 from clusterformula.columns.cycle import Cycle
+from clusterformula.digits import number
 from clusterformula.errors import import_extra
-from clusterformula.markup import number
 from clusterformula.plots.canvas import (
     POINTS_PER_INCH,
     axes,

@@ -10,11 +10,11 @@ import pandas as pd
 
 from clusterformula.clustering.tables import band_names
 from clusterformula.columns.names import unquoted
+from clusterformula.digits import number
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.syntax import label
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.inference.variables import ModelVariable
-from clusterformula.markup import number
 from clusterformula.models.base import Model
 from clusterformula.models.fitted import Fitted
 from clusterformula.models.terms import variables

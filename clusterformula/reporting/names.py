@@ -22,7 +22,6 @@ from clusterformula.columns import as_frame
 from clusterformula.columns.names import unquoted
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Design
-from clusterformula.markup import latex_text
 from clusterformula.models.base import checked_for_tables, model_of
 from clusterformula.models.fitted import (
     OwnResults,
@@ -32,6 +31,7 @@ from clusterformula.models.fitted import (
 )
 from clusterformula.reporting.responses import outcome_notes
 from clusterformula.reporting.summary import ReadableSummary
+from clusterformula.tables import latex_text
 
 _OPENS_A_TAG = re.compile(r"<(?=[A-Za-z/!?])")
 

@@ -15,7 +15,7 @@ from clusterformula.errors import ClusterFormulaError
 from clusterformula.reporting import captions
 from clusterformula.reporting.captions import Caption, level_text, unmodelled_error
 from clusterformula.reporting.profile.describing import amounts
-from clusterformula.reporting.text_table import Row, TextTable
+from clusterformula.tables import Row, Table
 
 _LARGEST_PLAIN = 1e9
 _MOST_DECIMALS = 8
@@ -147,7 +147,7 @@ def level_title(name: str, value: object) -> str:
     return f"{name} = {level_text(value)}"
 
 
-def paper_table(table: pd.DataFrame, digits: int | None = None) -> TextTable:
+def paper_table(table: pd.DataFrame, digits: int | None = None) -> Table:
     """A table of means, contrasts or effects as text that can go into a paper.
 
     Each cluster has its name, or on one column its band; its size; the estimate with its interval;
@@ -163,7 +163,7 @@ def paper_table(table: pd.DataFrame, digits: int | None = None) -> TextTable:
 
     Returns
     -------
-    TextTable
+    Table
         It prints, and has ``to_html()``, ``to_latex()`` and ``notes``.
 
     Examples
@@ -191,7 +191,7 @@ def paper_table(table: pd.DataFrame, digits: int | None = None) -> TextTable:
         if part.heading:
             lines.append(Row(part.heading))
         lines += [Row(row.label, next(cells), bool(part.heading)) for row in rows]
-    return TextTable(list(columns), lines, _notes(table, parts, caption))
+    return Table(list(columns), lines, _notes(table, parts, caption))
 
 
 def _checked_caption(table: pd.DataFrame) -> Caption:

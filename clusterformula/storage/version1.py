@@ -1,4 +1,4 @@
-"""Opens the pickles of version 1, which named classes and functions by their import paths.
+"""Opens pickles that name classes by their import paths: all of version 1, and version 2's tables.
 
 This is the only module that knows those paths. `_NAMES` says what each stands for now, and a
 function marked with `upgrades` turns an object's old state into its tagged state.
@@ -107,6 +107,13 @@ class _Span(NamedTuple):
     null_space: Floats
 
 
+class _Row(NamedTuple):
+    label: str
+    cells: tuple[str, ...]
+    is_indented: bool
+    second_halves: "_Row | None"
+
+
 _LOSS_DETAILS: dict[str, State] = {
     "rmse": {"training_column": "rmse", "is_shown_as_root": True},
     "deviance": {"training_column": "mean_deviance"},
@@ -156,6 +163,7 @@ _NAMES: dict[str, dict[str, Any]] = {
     "clusterformula.model.algebra": {"Span": _Span},
     "clusterformula.comparison.report": {"Comparison": "comparison", "Loss": _Loss},
     "clusterformula.comparison.selection": {"Selection": "selection"},
+    "clusterformula.reporting.text_table": {"TextTable": "table", "Row": _Row},
     "clusterformula.dask.sums": {"ClusterSums": _ClusterSums},
     "clusterformula.dask.portable": {"PortableDesign": "design"},
     "clusterformula.formula.term": {"restore_term": _restore_term},

@@ -3,6 +3,8 @@
 The folders are as in `write_version1`. The cases hold the state that version 2 added.
 """
 
+import pickle
+
 import dask.dataframe as dd
 import numpy as np  # noqa: F401
 import statsmodels
@@ -47,10 +49,19 @@ def on_dask(data):
     }
 
 
+def write_tables(data):
+    """Printed tables, each beside its text. They hold nothing of statsmodels."""
+    fit = smf.ols("y ~ kcluster(x, w) + z", data).fit()
+    tables = [cf.paper_table(cf.cluster_means(fit)), cf.cluster_profile(fit)]
+    stored = [(table, str(table)) for table in tables]
+    (FOLDER / "tables.pickle").write_bytes(pickle.dumps(stored, protocol=4))
+
+
 def main():
     data = training_rows()
     version = ".".join(statsmodels.__version__.split(".")[:2])
     if version == "0.14":
+        write_tables(data)
         write(FOLDER / "any", on_dask(data))
         write(FOLDER / "patsy_statsmodels_0.14", fits(data) | reports(data))
         return

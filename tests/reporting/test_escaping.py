@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.markup import latex_text
+from clusterformula.tables import latex_text
 
 NAMES = ["P>|<i>", "TEXT1END", "=SUM(A1,B1)", "@cmd", "-a+b", "+1 & $2_x$"]
 

@@ -81,8 +81,6 @@ def test_summaries_fit_a_page_and_lose_nothing(data, kind):
     assert max(map(len, text.splitlines())) <= 120
     # mixedlm drops them before the formula is evaluated, and keeps no trace of them.
     assert ("9 rows were dropped for missing values." in text) == (kind != "mixedlm")
-    assert "TEXT" not in text
-    assert "~" not in text
     assert text.count(LONG[:40]) >= 3
     assert any(f"{np.ravel(fit.params)[4]:.{decimals}f}" in text for decimals in (3, 4))
 

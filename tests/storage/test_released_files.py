@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import clusterformula as cf
 from clusterformula.formula.engines import engine_of
 from clusterformula.models.terms import spec_of
-from tests.golden.write_version1 import FOLDER, new_rows
+from tests.golden.write_version1 import FOLDER, new_rows, training_rows
 
 # statsmodels reads only its own minor version's pickles.
 STATSMODELS = ".".join(statsmodels.__version__.split(".")[:2])
@@ -130,6 +130,15 @@ def test_a_spec_that_formulaic_pickled_itself():
     spec = pickle.loads((FOLDER / "formulaic_spec.pickle").read_bytes())
     matrix = spec.get_model_matrix(pd.DataFrame({"x": [29.0, 12.0]}))
     assert_array_equal(matrix, [[1, 0, 1], [1, 0, 0]])
+
+
+def test_tables_print_as_they_did():
+    stored = pickle.loads((FOLDER.parent / "version2" / "tables.pickle").read_bytes())
+    for table, text in stored:
+        again = pickle.dumps(table)
+        assert str(table) == str(pickle.loads(again)) == text
+        assert b"clusterformula.tables" not in again
+    assert table.sizes["n"].sum() == len(training_rows())
 
 
 def test_a_missing_value_keeps_its_place(engine):

@@ -16,8 +16,8 @@ from clusterformula.columns import Columns, Datetime, Number, Timedelta, as_fram
 from clusterformula.columns.circular import Circular
 from clusterformula.columns.cycle import Cycle
 from clusterformula.columns.table import is_dask_frame
+from clusterformula.digits import LARGEST_PLAIN, number, with_decimals
 from clusterformula.errors import ClusterFormulaError, own_errors
-from clusterformula.markup import LARGEST_PLAIN, number, with_decimals
 from clusterformula.models.base import Model, model_of, read_model
 from clusterformula.models.fitted import Fitted, read_design
 from clusterformula.models.terms import TermChoice, choose_term
@@ -36,8 +36,8 @@ from clusterformula.reporting.profile.statistics import (
     read_variable,
     refuse_identifier,
 )
-from clusterformula.reporting.text_table import Row, TextTable
 from clusterformula.solvers.rows import is_weight
+from clusterformula.tables import Row, Table
 
 _UNDEFINED = "-"
 _QUANTILES = ["median", "q1", "q3"]
@@ -176,7 +176,7 @@ def _counts_with_shares(counts: Iterable[float], shares: Iterable[float]) -> tup
     )
 
 
-class ClusterProfile(TextTable):
+class ClusterProfile(Table, tag="cluster_profile"):
     """A description of each cluster. It prints as a table, in a terminal or a notebook.
 
     Attributes
