@@ -1,4 +1,4 @@
-"""Array types, and slicing into blocks that stay in the processor's cache."""
+"""Array types, and slicing into batches that stay in the processor's cache."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,14 +11,14 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
 # 512 KB of floats, the order of a core's level-2 cache.
-BLOCK_CELLS = 1 << 16
-# However wide the table, a block keeps enough rows to be worth a call to NumPy.
+BATCH_NUMBERS = 1 << 16
+# However wide the table, a batch keeps enough rows to be worth a call to NumPy.
 _FEWEST_ROWS = 256
 
 
-def blocks(rows: int, width: int = 1) -> Iterator[slice]:
+def batches(rows: int, width: int = 1) -> Iterator[slice]:
     """Cover `rows` with slices whose temporaries, `width` numbers to a row, stay small."""
-    step = max(_FEWEST_ROWS, BLOCK_CELLS // max(width, 1))
+    step = max(_FEWEST_ROWS, BATCH_NUMBERS // max(width, 1))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 

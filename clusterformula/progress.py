@@ -48,15 +48,15 @@ def shows_passes() -> bool:
     return call is None or call.shows_progress
 
 
-def pass_bar(blocks: int, show: bool) -> "tqdm[NoReturn]":
-    """A bar over the blocks of one pass, since the number of passes may not be known."""
+def pass_bar(chunks: int, show: bool) -> "tqdm[NoReturn]":
+    """A bar over the chunks of one pass, since the number of passes may not be known."""
     call = _CALL.get() or _Call(show, time.monotonic())
     call.passes += 1
     waited = time.monotonic() - call.start
     return tqdm(
-        total=blocks,
+        total=chunks,
         desc=f"Pass {call.passes} over the data",
-        unit="block",
+        unit="chunk",
         delay=max(_QUIET_SECONDS - waited, 0),
         leave=False,
         mininterval=_REDRAW_SECONDS,

@@ -14,7 +14,7 @@ from clusterformula.arrays import (
     Bools,
     Floats,
     Ints,
-    blocks,
+    batches,
     is_uniform,
     run_starts,
     run_totals,
@@ -25,7 +25,7 @@ from clusterformula.clustering.algorithms.hierarchy import Dendrogram
 from clusterformula.clustering.rules import Arcs, Breaks, Rule
 from clusterformula.clustering.space import layout
 
-# Empirical, and for speed alone: with more runs of a label in a block, sorting it pays.
+# Empirical, and for speed alone: with more runs of a label in a batch, sorting it pays.
 _FEW_RUNS_PER_CLUSTER = 8
 
 
@@ -143,15 +143,15 @@ def _ranges(values: Floats, labels: Ints, k: int) -> tuple[Floats, Floats]:
     """Each cluster's least and greatest values, shape (k, coordinates)."""
     low = np.full((k, len(values)), np.inf)
     high = np.full((k, len(values)), -np.inf)
-    for block in blocks(len(labels), width=2):
+    for batch in batches(len(labels), width=2):
         order: Ints | slice = slice(None)
-        owners = labels[block]
+        owners = labels[batch]
         # Rows in spatial order come in long runs of one label, unless they have many columns.
         if len(run_starts(owners)) > _FEW_RUNS_PER_CLUSTER * k:
             order = np.argsort(owners, kind="stable")
         owners = owners[order]
         starts = run_starts(owners)
-        for group, tile in tiles(values, block):
+        for group, tile in tiles(values, batch):
             ordered = tile[:, order]
             for extreme, found in ((np.minimum, low), (np.maximum, high)):
                 by_run = extreme.reduceat(ordered, starts, axis=1)

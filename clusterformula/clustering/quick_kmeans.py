@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 import pandas as pd
 
-from clusterformula.arrays import Floats, Ints, blocks, weighted_sum
+from clusterformula.arrays import Floats, Ints, batches, weighted_sum
 from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct_rows
 from clusterformula.clustering.algorithms.geometry import (
     center_distances,
@@ -131,11 +131,11 @@ def _cell_keys(values: Floats, scales: Floats, width: float) -> Ints:
     """A 64-bit hash of each row's place on the grid."""
     origin = typical_row(values)
     keys = np.zeros(values.shape[1], dtype=np.uint64)
-    for block in blocks(len(keys), width=2):
-        key = keys[block]
+    for batch in batches(len(keys), width=2):
+        key = keys[batch]
         for axis in np.flatnonzero(np.isfinite(scales)):
             with np.errstate(over="ignore"):
-                place = (values[axis, block] - origin[axis]) / scales[axis] / width
+                place = (values[axis, batch] - origin[axis]) / scales[axis] / width
             key += np.floor(place + _NUDGE).view(np.uint64)
             key ^= key >> _MIXING_SHIFT
             key *= _MIXER

@@ -289,7 +289,7 @@ class OrderedCategory(Category, tag="ordered category"):
     """Levels in their declared order. The one coordinate is the rank among those in use."""
 
     declared: tuple[Level, ...] = field(default=(), compare=False)
-    """The dtype's categories, used or not. They order the levels that different blocks have."""
+    """The dtype's categories, used or not. They order the levels that different chunks have."""
 
     @classmethod
     def read(cls, column: RawColumn) -> Reading | None:
@@ -318,7 +318,7 @@ class OrderedCategory(Category, tag="ordered category"):
         shorter, longer = sorted([self.declared, other.declared], key=len)
         if tuple(level for level in longer if level in shorter) != shorter:
             raise ClusterFormulaError(
-                f"{self.name!r} has different ordered categories in different blocks of rows. Give "
+                f"{self.name!r} has different ordered categories in different chunks of rows. Give "
                 "it one order, with .astype(pd.CategoricalDtype([...], ordered=True))."
             )
         levels = tuple(level for level in longer if level in used)

@@ -151,9 +151,9 @@ class _Steps(Additive):
     """Of the linear predictor. In a random order, the steps' sum is twice the deviations'."""
 
     @classmethod
-    def of(cls, block: DesignRows, coefficients: Floats) -> "_Steps":
-        changes = np.diff(block.observations.response)
-        linear = block.linear(coefficients)
+    def of(cls, chunk: DesignRows, coefficients: Floats) -> "_Steps":
+        changes = np.diff(chunk.observations.response)
+        linear = chunk.linear(coefficients)
         return cls(
             rises=int((changes > 0).sum()),
             falls=int((changes < 0).sum()),
@@ -182,10 +182,10 @@ def row_order_notes(
     if is_grouped:
         rows = groupings[0]
 
-    def sums(block: DesignRows) -> tuple[NeighbourSums, _Steps]:
-        residuals = estimator.linearised(coefficients, block).residuals
-        groups = block.observations.groups if is_grouped else None
-        return NeighbourSums.of(residuals, groups), _Steps.of(block, coefficients)
+    def sums(chunk: DesignRows) -> tuple[NeighbourSums, _Steps]:
+        residuals = estimator.linearised(coefficients, chunk).residuals
+        groups = chunk.observations.groups if is_grouped else None
+        return NeighbourSums.of(residuals, groups), _Steps.of(chunk, coefficients)
 
     neighbours, steps = laid_out(rows, specification.design.blocks).total(sums)
     correlation = neighbours.clear_correlation()

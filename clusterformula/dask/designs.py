@@ -106,7 +106,7 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BlockDesigns:
+class ChunkDesigns:
     """One response and several designs, on the rows that all of them can use."""
 
     model: Setup
@@ -119,7 +119,7 @@ class BlockDesigns:
     @classmethod
     def of(
         cls, model: Setup, survey: Survey, response: list[str], terms: Mapping[str, Terms]
-    ) -> "BlockDesigns":
+    ) -> "ChunkDesigns":
         left_side = survey.design(right_side([(code,) for code in response]))
         outcome = model.outcome(left_side.design.column_names)
         portable = {name: survey.design(right_side(own)) for name, own in terms.items()}
@@ -129,18 +129,18 @@ class BlockDesigns:
     def designs(self) -> dict[str, Design]:
         return {name: portable.design for name, portable in self.portable.items()}
 
-    def read(self, block: pd.DataFrame) -> FactorRows:
-        return self._read(block)[0]
+    def read(self, chunk: pd.DataFrame) -> FactorRows:
+        return self._read(chunk)[0]
 
-    def _read(self, block: pd.DataFrame) -> tuple[FactorRows, int]:
+    def _read(self, chunk: pd.DataFrame) -> tuple[FactorRows, int]:
         response = self.response.design
-        values = factor_values([response, *self.designs.values()], block)
-        endog = assemble(response.blocks, values, len(block))
-        return self.model.rows(block, endog, values, self.groups)
+        values = factor_values([response, *self.designs.values()], chunk)
+        endog = assemble(response.blocks, values, len(chunk))
+        return self.model.rows(chunk, endog, values, self.groups)
 
     def totals(self, table: Table) -> Totals:
         """One pass. Refuses a cluster that has no rows."""
-        sums = table.map(lambda block: block).total(self._sums)
+        sums = table.map(lambda chunk: chunk).total(self._sums)
         if not sums.joint.rows:
             raise ClusterFormulaError(
                 "There are no complete rows: each has a missing response or predictor, or a "
@@ -169,8 +169,8 @@ class BlockDesigns:
             if term.is_whole_factor
         }
 
-    def _sums(self, block: pd.DataFrame) -> _Sums:
-        rows, incomplete = self._read(block)
+    def _sums(self, chunk: pd.DataFrame) -> _Sums:
+        rows, incomplete = self._read(chunk)
         self.model.require_in_range(rows, " + ".join(self.response.design.factors))
         observations = rows.observations
         sizes: dict[str, Ints] = {}
@@ -191,7 +191,7 @@ class BlockDesigns:
             averages=averages,
             sizes=sizes,
             ranges=ranges,
-            offered=len(block),
+            offered=len(chunk),
             incomplete=incomplete,
             not_binary=int(np.count_nonzero((response != 0) & (response != 1))),
         )

@@ -1,6 +1,6 @@
-"""Groups of dependent rows, which may span the blocks of a Dask frame.
+"""Groups of dependent rows, which may span the chunks of a Dask frame.
 
-A group is known by a 64-bit key that each block works out from the label alone, so no table of
+A group is known by a 64-bit key that each chunk works out from the label alone, so no table of
 labels travels to the workers.
 """
 
@@ -37,8 +37,8 @@ class GroupColumn(NamedTuple):
     is_text: bool = False
     """Whether the keys are hashes, which are unsigned and have no order of their own."""
 
-    def keys(self, block: pd.DataFrame) -> Ints:
-        keys = _Labels.of(block[self.name]).keys
+    def keys(self, chunk: pd.DataFrame) -> Ints:
+        keys = _Labels.of(chunk[self.name]).keys
         return keys.view(np.uint64) if self.is_text else keys
 
 
@@ -58,7 +58,7 @@ class _Labels(NamedTuple):
         if labels.dtype.kind in "biu":
             return cls(labels.to_numpy().astype(np.int64), codes, is_text=False)
         if labels.dtype.kind == "f":
-            # A column of integers has floats in just those blocks where one is missing.
+            # A column of integers has floats in just those chunks where one is missing.
             values = labels.to_numpy(dtype=float)
             is_whole = (values == np.rint(values)) & (np.abs(values) < 2.0**63)
             keys = values.view(np.int64).copy()
@@ -80,8 +80,8 @@ class _Census:
     is_text: bool
 
     @classmethod
-    def of(cls, name: str, block: pd.DataFrame) -> "_Census":
-        labels = _Labels.of(block[name])
+    def of(cls, name: str, chunk: pd.DataFrame) -> "_Census":
+        labels = _Labels.of(chunk[name])
         return cls(name, labels.distinct, labels.is_text)
 
     @classmethod
@@ -128,7 +128,7 @@ class FrameGroups:
         salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
         cut = np.partition(_draws(self.keys, salt), held)[held]
         is_held = partial(_is_drawn_below, self.column, salt, cut)
-        return table.where(lambda block: ~is_held(block)), table.where(is_held)
+        return table.where(lambda chunk: ~is_held(chunk)), table.where(is_held)
 
 
 @dataclass(frozen=True)
@@ -168,12 +168,12 @@ def _draws(keys: Ints, salt: np.uint64) -> Ints:
 
 
 def _is_drawn_below(
-    column: GroupColumn, salt: np.uint64, cut: np.uint64, block: pd.DataFrame
+    column: GroupColumn, salt: np.uint64, cut: np.uint64, chunk: pd.DataFrame
 ) -> Bools:
-    is_below: Bools = _draws(column.keys(block), salt) < cut
+    is_below: Bools = _draws(column.keys(chunk), salt) < cut
     return is_below
 
 
-def _is_in(column: GroupColumn, part: int, parts: int, block: pd.DataFrame) -> Bools:
-    is_in: Bools = _draws(column.keys(block), np.uint64(0)) % np.uint64(parts) == part
+def _is_in(column: GroupColumn, part: int, parts: int, chunk: pd.DataFrame) -> Bools:
+    is_in: Bools = _draws(column.keys(chunk), np.uint64(0)) % np.uint64(parts) == part
     return is_in

@@ -110,10 +110,10 @@ class Setup:
         )
 
     def rows(
-        self, block: pd.DataFrame, endog: Floats, values: Values, groups: GroupColumn | None
+        self, chunk: pd.DataFrame, endog: Floats, values: Values, groups: GroupColumn | None
     ) -> tuple[FactorRows, int]:
         """The complete rows that carry weight, and how many rows are incomplete."""
-        arguments = {key: numbers(key, block[name]) for key, name in self.columns.items()}
+        arguments = {key: numbers(key, chunk[name]) for key, name in self.columns.items()}
         frequencies = arguments.get("freq_weights")
         if frequencies is not None and (frequencies % 1 > 0).any():
             raise ClusterFormulaError(
@@ -122,11 +122,11 @@ class Setup:
             )
         observations = with_trials(observed(endog, arguments), endog)
         if groups is not None:
-            is_groupless = block[groups.name].isna().to_numpy()
+            is_groupless = chunk[groups.name].isna().to_numpy()
             extras = {**observations.extras, _GROUPLESS: is_groupless.astype(float)}
-            observations = replace(observations, groups=groups.keys(block), extras=extras)
+            observations = replace(observations, groups=groups.keys(chunk), extras=extras)
         rows = FactorRows.complete(observations, values)
-        incomplete = len(block) - len(rows.observations)
+        incomplete = len(chunk) - len(rows.observations)
         if self.columns or len(endog) > 1:
             is_counted: Bools = rows.observations.weights != 0
             if not is_counted.all():

@@ -19,7 +19,7 @@ from dask.callbacks import Callback
 from distributed import Client, as_completed
 from numpy.typing import NDArray
 
-from clusterformula.arrays import Bools, blocks, run_starts
+from clusterformula.arrays import Bools, batches, run_starts
 from clusterformula.chunks import Chunks
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.progress import pass_bar, shows_passes
@@ -64,18 +64,18 @@ def reserved_heap(size: int) -> Iterator[None]:
     yield
 
 
-def is_drawn(one_in: int, seed: int, block: pd.DataFrame) -> Bools:
+def is_drawn(one_in: int, seed: int, chunk: pd.DataFrame) -> Bools:
     """One row in `one_in`. Equal rows are told apart by their rank, so they fall on both sides."""
-    hashes = np.full(len(block), np.random.default_rng(seed).integers(2**64, dtype=np.uint64))
-    for _, column in block.items():
+    hashes = np.full(len(chunk), np.random.default_rng(seed).integers(2**64, dtype=np.uint64))
+    for _, column in chunk.items():
         _mix_in(hashes, _bits(column))
     # Sorting the values alone is several times faster than finding their order.
     starts = run_starts(np.sort(hashes))
     if len(starts) < len(hashes):
         ranks = np.arange(len(hashes)) - np.repeat(starts, np.diff(starts, append=len(hashes)))
         hashes[np.argsort(hashes)] += ranks.astype(np.uint64)
-    drawn = np.empty(len(block), dtype=bool)
-    for rows in blocks(len(block), width=4):
+    drawn = np.empty(len(chunk), dtype=bool)
+    for rows in batches(len(chunk), width=4):
         drawn[rows] = pd.util.hash_array(hashes[rows]) < np.uint64(2**64 // int(one_in))
     return drawn
 
@@ -88,7 +88,7 @@ def _bits(column: "pd.Series[Any]") -> _Bits:
 
 def _mix_in(hashes: _Bits, bits: _Bits) -> None:
     """This only has to keep rows apart. pandas' hash is then needed once, not for each column."""
-    for rows in blocks(len(hashes), width=4):
+    for rows in batches(len(hashes), width=4):
         part = hashes[rows]
         part ^= bits[rows]
         part *= _MULTIPLIER
@@ -123,11 +123,11 @@ class Table(Chunks[pd.DataFrame]):
         return empty
 
     @cached_property
-    def blocks(self) -> list[Any]:
-        blocks: list[Any] = self.frame.to_delayed()
+    def chunks(self) -> list[Any]:
+        chunks: list[Any] = self.frame.to_delayed()
         for is_kept in self.filters:
-            blocks = list(map(dask.delayed(partial(_kept, is_kept)), blocks))
-        return blocks
+            chunks = list(map(dask.delayed(partial(_kept, is_kept)), chunks))
+        return chunks
 
     def reading(self, wanted: Iterable[str]) -> "Table":
         """For passes that use only the `wanted` columns. A filter may need the others too."""
@@ -138,10 +138,10 @@ class Table(Chunks[pd.DataFrame]):
     def split(self, one_in: int, seed: int) -> tuple["Table", "Table"]:
         """Training rows and held-out rows. The draw does not depend on the order of the rows."""
         is_held = partial(is_drawn, one_in, seed)
-        return self.where(lambda block: ~is_held(block)), self.where(is_held)
+        return self.where(lambda chunk: ~is_held(chunk)), self.where(is_held)
 
     def where(self, is_kept: _Filter) -> "Table":
-        """The rows that `is_kept` picks from each whole block."""
+        """The rows that `is_kept` picks from each whole chunk."""
         return replace(self, filters=(*self.filters, is_kept))
 
     def map(self, convert: Callable[[pd.DataFrame], _Chunk]) -> Chunks[_Chunk]:
@@ -156,13 +156,13 @@ class Table(Chunks[pd.DataFrame]):
         """Summaries merge in a fixed tree, so the result does not depend on the workers' timing."""
         merging = dask.delayed(partial(_merged, merge))
         summarising = dask.delayed(partial(_summarised, summarise, merge, chunk_rows))
-        by_block = [summarising(block) for block in self.blocks]
-        summaries = by_block
+        by_chunk = [summarising(chunk) for chunk in self.chunks]
+        summaries = by_chunk
         while len(summaries) > 1:
             starts = range(0, len(summaries), _FAN_IN)
             summaries = [merging(summaries[start : start + _FAN_IN]) for start in starts]
-        with pass_bar(len(by_block), self.shows_progress) as bar:
-            summary: _Summary | None = _computed(summaries[0], by_block, bar.update)
+        with pass_bar(len(by_chunk), self.shows_progress) as bar:
+            summary: _Summary | None = _computed(summaries[0], by_chunk, bar.update)
         if summary is None:
             raise ClusterFormulaError(
                 "There are no complete rows: the data is empty, or each row has a missing value."
@@ -172,7 +172,7 @@ class Table(Chunks[pd.DataFrame]):
 
 @dataclass(frozen=True)
 class _Converted(Chunks[_Chunk]):
-    """Each pass reads and converts the blocks again, so that memory does not grow with the rows."""
+    """Each pass reads and converts the chunks again, so that memory does not grow with the rows."""
 
     table: Table
     convert: Callable[[pd.DataFrame], _Chunk]
@@ -214,22 +214,22 @@ def _nothing(_: object) -> None:
     pass
 
 
-def _composed(first: Callable[[Any], Any], second: Callable[[Any], Any], block: Any) -> Any:
-    return second(first(block))
+def _composed(first: Callable[[Any], Any], second: Callable[[Any], Any], chunk: Any) -> Any:
+    return second(first(chunk))
 
 
 def _summarised(
     summarise: Callable[[pd.DataFrame], _Summary | None],
     merge: Callable[[list[_Summary]], _Summary],
     chunk_rows: int,
-    block: pd.DataFrame,
+    chunk: pd.DataFrame,
 ) -> _Summary | None:
-    """Large blocks go in chunks, which bounds the temporaries whatever the partitioning."""
+    """A large chunk is cut into pieces, which bounds the temporaries whatever the partitioning."""
     summaries = []
-    with _room_for(block):
-        for start in range(0, len(block), chunk_rows):
-            chunk = block.iloc[start : start + chunk_rows]
-            summaries.append(summarise(chunk.reset_index(drop=True)))
+    with _room_for(chunk):
+        for start in range(0, len(chunk), chunk_rows):
+            piece = chunk.iloc[start : start + chunk_rows]
+            summaries.append(summarise(piece.reset_index(drop=True)))
         return _merged(merge, summaries)
 
 
@@ -242,13 +242,13 @@ def _merged(
     return next(iter(present), None)
 
 
-def _kept(is_kept: _Filter, block: pd.DataFrame) -> pd.DataFrame:
-    with _room_for(block):
-        return block.take(np.flatnonzero(is_kept(block)))
+def _kept(is_kept: _Filter, chunk: pd.DataFrame) -> pd.DataFrame:
+    with _room_for(chunk):
+        return chunk.take(np.flatnonzero(is_kept(chunk)))
 
 
-def _room_for(block: pd.DataFrame) -> AbstractContextManager[None]:
-    return reserved_heap(_HEAP_BYTES_PER_ROW * min(len(block), _CHUNK_ROWS))
+def _room_for(chunk: pd.DataFrame) -> AbstractContextManager[None]:
+    return reserved_heap(_HEAP_BYTES_PER_ROW * min(len(chunk), _CHUNK_ROWS))
 
 
 def merge_by_key(

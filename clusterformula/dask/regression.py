@@ -17,11 +17,11 @@ from clusterformula.clustering.chunkwise import first_summary, learn_partitions,
 from clusterformula.clustering.method import Method
 from clusterformula.clustering.partition import Partition
 from clusterformula.columns import read_table
-from clusterformula.dask.designs import BlockDesigns, Totals
+from clusterformula.dask.designs import ChunkDesigns, Totals
 from clusterformula.dask.groups import FrameGroups
 from clusterformula.dask.model import Setup
 from clusterformula.dask.passes import Table
-from clusterformula.dask.results import DaskResults, FittedBlocks, Origin
+from clusterformula.dask.results import DaskResults, FittedChunks, Origin
 from clusterformula.dask.survey import Expressions, Survey, parsed
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.callers import caller_names
@@ -45,7 +45,7 @@ def table_for(model: Setup, frame: Any, expressions: Expressions, *further: str)
 
 
 def read_rows(
-    designs: BlockDesigns, table: Table, groups: FrameGroups | None
+    designs: ChunkDesigns, table: Table, groups: FrameGroups | None
 ) -> Chunks[FactorRows]:
     if groups is None:
         return table.map(designs.read)
@@ -56,13 +56,13 @@ def read_rows(
 class Fitter:
     """Designs on one table, after the pass that factorizes them."""
 
-    designs: BlockDesigns
+    designs: ChunkDesigns
     totals: Totals
     rows: Chunks[FactorRows]
     data_columns: list[object]
 
     @classmethod
-    def of(cls, designs: BlockDesigns, table: Table, groups: FrameGroups | None) -> "Fitter":
+    def of(cls, designs: ChunkDesigns, table: Table, groups: FrameGroups | None) -> "Fitter":
         """`groups` are the model's own."""
         totals = replace(designs, groups=groups.column if groups else None).totals(table)
         return cls(designs, totals, read_rows(designs, table, groups), list(table.empty.columns))
@@ -104,7 +104,7 @@ class Fitter:
                 outcome=self.designs.outcome,
                 in_one_group=self.totals.in_one_group,
             )
-            results[name].live = FittedBlocks(self.rows, fit.summary)
+            results[name].live = FittedChunks(self.rows, fit.summary)
         return results
 
 
@@ -218,7 +218,7 @@ def _fit(
     table = table_for(model, frame, expressions)
     groups = FrameGroups.of(frame, model.groups) if model.groups else None
     survey = Survey.of(table, expressions, {})
-    fitter = Fitter.of(BlockDesigns.of(model, survey, response, {formula: terms}), table, groups)
+    fitter = Fitter.of(ChunkDesigns.of(model, survey, response, {formula: terms}), table, groups)
     layout = fitter.designs.designs[formula].blocks
     summary = fitter.totals.factorizations[formula]
     solution = fitter.estimator.solve(laid_out(fitter.rows, layout), summary)
@@ -262,8 +262,8 @@ def partition_of_frame(frame: Any, method: Method, weights: Any) -> Partition:
         method.known_partition.require_names(read_table(table.empty, None)[0])
         return method.known_partition
     reader = partial(read_table, weights=weights)
-    count = len(table.blocks)
+    count = len(table.chunks)
     summary = table.reduce(
-        lambda block: first_summary(*reader(block), method, count), merge_summaries
+        lambda chunk: first_summary(*reader(chunk), method, count), merge_summaries
     )
     return learn_partitions(table, {"frame": summary}, {"frame": reader})["frame"]

@@ -75,15 +75,15 @@ class Predictor:
         if not is_dask(frame):
             return _predict(frame, self, arguments)
         # Dask may merge the Parquet files of a single column, and not those of the whole frame.
-        # So the columns in use are selected together, and picked within each block.
+        # So the columns in use are selected together, and picked within each chunk.
         columns = {f"_{key}_": given for key, given in arguments.items() if is_dask(given)}
         named = {key: f"_{key}_" if is_dask(given) else given for key, given in arguments.items()}
-        predict_block = partial(_predict, predictor=self, arguments=named)
+        predict_chunk = partial(_predict, predictor=self, arguments=named)
         wanted = {name for code in self.portable.design.factors for name in mentions(code)}
         wanted |= {given for given in named.values() if isinstance(given, str)}
         frame = frame.assign(**columns)
         used = frame[[name for name in frame.columns if name in wanted]]
-        return used.map_partitions(predict_block, meta=(None, float))
+        return used.map_partitions(predict_chunk, meta=(None, float))
 
 
 def _check(keyword: str, given: Any, frame: Any) -> None:
@@ -103,15 +103,15 @@ def _check(keyword: str, given: Any, frame: Any) -> None:
 
 
 def _predict(
-    block: pd.DataFrame, predictor: Predictor, arguments: Mapping[str, Any]
+    chunk: pd.DataFrame, predictor: Predictor, arguments: Mapping[str, Any]
 ) -> "pd.Series[float]":
-    linear = predictor.coefficients @ predictor.portable.design.matrix(block)
+    linear = predictor.coefficients @ predictor.portable.design.matrix(chunk)
     values = {
-        keyword: numbers(keyword, pd.Series(block[given] if isinstance(given, str) else given))
+        keyword: numbers(keyword, pd.Series(chunk[given] if isinstance(given, str) else given))
         for keyword, given in arguments.items()
     }
     offset = observed(linear[None], values).offset
-    return pd.Series(predictor.link.inverse(linear + offset), block.index)
+    return pd.Series(predictor.link.inverse(linear + offset), chunk.index)
 
 
 def coefficient_summary(
@@ -148,7 +148,7 @@ class Origin(NamedTuple):
     names: Mapping[str, Any]
 
 
-class FittedBlocks(NamedTuple):
+class FittedChunks(NamedTuple):
     """The way back to a fit's rows, and their summary. A pickle leaves them out."""
 
     rows: Chunks[FactorRows]
@@ -189,7 +189,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         self.cov_type = cov_type
         self.dropped_row_count = dropped_row_count
         self.origin: Origin | None = None
-        self.live: FittedBlocks | None = None
+        self.live: FittedChunks | None = None
         self.fitted_model = model or Setup()
         self._outcome = outcome
         self._in_one_group = in_one_group or {}
@@ -393,5 +393,5 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         return cls(model=model, solution=solution, averages=averages, **state)
 
 
-def _group_range(count: int, block: ClusteredRows) -> GroupRange:
-    return GroupRange.of(block.labels, block.rows.observations.required_groups, count)
+def _group_range(count: int, chunk: ClusteredRows) -> GroupRange:
+    return GroupRange.of(chunk.labels, chunk.rows.observations.required_groups, count)

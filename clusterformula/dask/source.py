@@ -21,7 +21,7 @@ from clusterformula.comparison.source import (
     Split,
     Splits,
 )
-from clusterformula.dask.designs import BlockDesigns
+from clusterformula.dask.designs import ChunkDesigns
 from clusterformula.dask.groups import FrameGroups, GroupColumn
 from clusterformula.dask.model import Setup, require_column
 from clusterformula.dask.regression import Fitter, read_rows, table_for
@@ -116,7 +116,7 @@ class DaskSource(Source):
 
     def prepare(self, terms: Mapping[str, Terms]) -> Prepared:
         self._terms = terms
-        designs = BlockDesigns.of(self._model, self._survey, self.response, terms)
+        designs = ChunkDesigns.of(self._model, self._survey, self.response, terms)
         own_groups = self._groups[self._model.groups] if self._model.groups else None
         self._fitter = Fitter.of(designs, self._table, own_groups)
         self.estimator = self._fitter.estimator
@@ -152,7 +152,7 @@ class DaskSource(Source):
             )
         survey = Survey.of(train, self._expressions, {}, only_labels=True)
         terms = {name: self._terms[name] for name in designs}
-        relearned = BlockDesigns.of(self._model, survey, self.response, terms)
+        relearned = ChunkDesigns.of(self._model, survey, self.response, terms)
         split = Split(
             layouts=[design.blocks for design in relearned.designs.values()],
             train=train.map(relearned.read),

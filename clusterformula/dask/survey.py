@@ -67,7 +67,7 @@ class Expressions:
         codes = list(dict.fromkeys(code for term in terms for code in term))
         used = {name for code in codes for name in names_in(code)}
         used -= set(getattr(frame, "columns", ()))
-        # The packaged C only speeds up patsy's own builder, which is not used on blocks.
+        # The packaged C only speeds up patsy's own builder, which is not used on chunks.
         kept = {name: names[name] for name in used & names.keys() if names[name] is not C}
         return cls(codes, kept)
 
@@ -85,13 +85,13 @@ class Expressions:
             if hasattr(known.get(call.function), "__patsy_stateful_transform__")
         ]
 
-    def evaluate(self, code: str, block: pd.DataFrame) -> Any:
+    def evaluate(self, code: str, chunk: pd.DataFrame) -> Any:
         factor = patsy.EvalFactor(code)
         state: dict[str, Any] = {}
         factor.memorize_passes_needed(state, patsy.EvalEnvironment([self.names]))
         self.set_moments(state)
         with own_errors():
-            return factor.eval(state, block)
+            return factor.eval(state, chunk)
 
     def set_moments(self, state: dict[str, Any]) -> None:
         """Give a factor's center() and standardize() the moments of the whole table."""
@@ -108,14 +108,14 @@ class Expressions:
                 transform.current_M2 = moments.spread**2 * moments.weight
 
     def read_cluster(
-        self, call: Call, method: Method, block: pd.DataFrame
+        self, call: Call, method: Method, chunk: pd.DataFrame
     ) -> tuple[Columns, Floats | None]:
-        arguments = self.evaluate(call.argument_list, block)
-        columns, row_values = read_rows(call, method, arguments, self.keywords(call, block))
+        arguments = self.evaluate(call.argument_list, chunk)
+        columns, row_values = read_rows(call, method, arguments, self.keywords(call, chunk))
         return columns, row_values.get("weights")
 
-    def keywords(self, call: Call, block: pd.DataFrame) -> dict[str, Any]:
-        return dict(self.evaluate(str(Call("dict", (), call.keywords)), block))
+    def keywords(self, call: Call, chunk: pd.DataFrame) -> dict[str, Any]:
+        return dict(self.evaluate(str(Call("dict", (), call.keywords)), chunk))
 
 
 def _plain_codes(expressions: Expressions, calls: list[Call]) -> list[str]:
@@ -125,9 +125,9 @@ def _plain_codes(expressions: Expressions, calls: list[Call]) -> list[str]:
 def require_row_by_row(
     expressions: Expressions, clusters: list[tuple[Call, Method]], rows: pd.DataFrame
 ) -> None:
-    """x - x.mean() would silently use each block's own mean.
+    """x - x.mean() would silently use each chunk's own mean.
 
-    `rows` is a block, or rows from several: a column may be constant within each.
+    `rows` is a chunk, or rows from several: a column may be constant within each.
     """
     codes = _plain_codes(expressions, [call for call, _ in clusters])
     for call, method in clusters:
@@ -140,7 +140,7 @@ def require_row_by_row(
         used = rows.loc[:, rows.columns.isin(mentions(source))]
         if depends_on_other_rows(partial(_unboxed_value, expressions, source), used):
             raise ClusterFormulaError(
-                f"{code} depends on other rows, so it cannot be computed block by block. "
+                f"{code} depends on other rows, so it cannot be computed chunk by chunk. "
                 "Use center() or standardize(), or compute it as a column first."
             )
 
@@ -150,7 +150,7 @@ def _unboxed_value(expressions: Expressions, code: str, rows: pd.DataFrame) -> A
 
 
 def pooled(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """Rows from several blocks. pandas alone would forget categories that differ among them."""
+    """Rows from several chunks. pandas alone would forget categories that differ among them."""
     rows = pd.concat(frames, ignore_index=True)
     for name, dtype in frames[0].dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype) and rows[name].dtype != dtype:
@@ -160,12 +160,12 @@ def pooled(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def example_rows(
-    expressions: Expressions, clusters: list[tuple[Call, Method]], block: pd.DataFrame
+    expressions: Expressions, clusters: list[tuple[Call, Method]], chunk: pd.DataFrame
 ) -> pd.DataFrame:
     """The first row with each level, and the rows with each clustering column's extremes."""
     rows = [np.zeros(1, dtype=np.intp)]
     for code in _plain_codes(expressions, [call for call, _ in clusters]):
-        value = expressions.evaluate(code, block)
+        value = expressions.evaluate(code, chunk)
         if _is_categorical(value):
             rows.append(np.flatnonzero(~pd.Series(engine.unboxed(value)).duplicated().to_numpy()))
             if len(rows[-1]) > _MOST_LEVELS:
@@ -174,7 +174,7 @@ def example_rows(
                     "If it holds numbers, convert it."
                 )
     for call, method in clusters:
-        columns = expressions.read_cluster(call, method, block)[0]
+        columns = expressions.read_cluster(call, method, chunk)[0]
         if method.known_partition is not None:
             # Its rows are not sketched, so nothing else would refuse a level that it lacks.
             columns = method.known_partition.space.conform(columns)
@@ -183,7 +183,7 @@ def example_rows(
                 rows.append(np.unique(column, return_index=True)[1])
             elif not np.isnan(column).all():
                 rows.append(np.array([np.nanargmin(column), np.nanargmax(column)]))
-    examples = block.iloc[np.unique(np.concatenate(rows))].reset_index(drop=True)
+    examples = chunk.iloc[np.unique(np.concatenate(rows))].reset_index(drop=True)
     return pd.DataFrame({name: _plain(column) for name, column in examples.items()})
 
 
@@ -228,7 +228,7 @@ class Survey:
             scaled_columns = table.reading({name for code in scaled for name in mentions(code)})
             moments = scaled_columns.reduce(partial(_moments, expressions, scaled), merge)
             expressions.moments = {code: own for code, own in moments.items() if own is not None}
-        first_pass = _FirstPass(expressions, clusters, set(known), len(table.blocks))
+        first_pass = _FirstPass(expressions, clusters, set(known), len(table.chunks))
         examples, _, found = table.reduce(first_pass.summarise, first_pass.merge)
         sketches = {}
         for source, sketch in found.items():
@@ -256,7 +256,7 @@ class Survey:
 class _Findings(NamedTuple):
     examples: pd.DataFrame
     telling: pd.DataFrame
-    """Rows that would expose an expression that depends on other blocks."""
+    """Rows that would expose an expression that depends on other chunks."""
     sketches: dict[str, Sketch | SeenLevels | None]
     """For each cluster term that is still to be learned."""
 
@@ -265,17 +265,17 @@ class _FirstPass(NamedTuple):
     expressions: Expressions
     clusters: list[tuple[Call, Method]]
     known: set[str]
-    block_count: int
+    chunk_count: int
 
-    def summarise(self, block: pd.DataFrame) -> _Findings:
-        require_row_by_row(self.expressions, self.clusters, block)
+    def summarise(self, chunk: pd.DataFrame) -> _Findings:
+        require_row_by_row(self.expressions, self.clusters, chunk)
         sketches = {}
         for call, method in self.clusters:
             if str(call) not in self.known and method.known_partition is None:
-                columns, weights = self.expressions.read_cluster(call, method, block)
-                sketches[str(call)] = first_summary(columns, weights, method, self.block_count)
-        examples = example_rows(self.expressions, self.clusters, block)
-        return _Findings(examples, block.iloc[telling_rows(block)], sketches)
+                columns, weights = self.expressions.read_cluster(call, method, chunk)
+                sketches[str(call)] = first_summary(columns, weights, method, self.chunk_count)
+        examples = example_rows(self.expressions, self.clusters, chunk)
+        return _Findings(examples, chunk.iloc[telling_rows(chunk)], sketches)
 
     def merge(self, found: list[_Findings]) -> _Findings:
         telling = pooled([own.telling for own in found])
@@ -311,7 +311,7 @@ def _sorted_transforms(
             scaled.append(call.argument_list)
             continue
         raise ClusterFormulaError(
-            f"{call.function}() cannot be learned block by block, as in {call}. "
+            f"{call.function}() cannot be learned chunk by chunk, as in {call}. "
             "Compute it as a column first, or fit a sample in memory."
         )
     return clusters, scaled
@@ -322,11 +322,11 @@ def _is_scaler(function: Any) -> bool:
 
 
 def _moments(
-    expressions: Expressions, argument_lists: list[str], block: pd.DataFrame
+    expressions: Expressions, argument_lists: list[str], chunk: pd.DataFrame
 ) -> dict[str, Moments | None]:
     found: dict[str, Moments | None] = {}
     for code in argument_lists:
-        columns = read_columns(expressions.evaluate(code, block)[:1], [code[1:-1]])
+        columns = read_columns(expressions.evaluate(code, chunk)[:1], [code[1:-1]])
         rows = WeightedRows.of(*usable_rows(columns, None))
         found[code] = Moments.of(rows) if len(rows.weights) else None
     return found

@@ -1,1 +1,1 @@
-"""Standard errors, intervals and tests, from sums over blocks of rows."""
+"""Standard errors, intervals and tests, from sums over chunks of rows."""

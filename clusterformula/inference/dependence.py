@@ -27,10 +27,10 @@ from clusterformula.inference.leverage import (
 )
 from clusterformula.inference.serial import Autoregression
 from clusterformula.models.averages import ClusteredRows
-from clusterformula.models.covariance import CLUSTERED_TYPES, checked_cov_type, group_codes
+from clusterformula.models.covariance import CLUSTERED_TYPES, checked_cov_type
 from clusterformula.models.fitted import Fitted
 from clusterformula.solvers.estimator import Regression
-from clusterformula.solvers.group_sums import ByGroup, numbered
+from clusterformula.solvers.group_sums import ByGroup, group_codes, numbered
 
 _Sums = TypeVar("_Sums")
 

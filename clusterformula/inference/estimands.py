@@ -85,25 +85,25 @@ def _required_rows(
     return rows
 
 
-def _crossed(variable: ModelVariable, block: ClusteredRows) -> Ints:
-    return block.labels.astype(np.intp) * len(variable.labels) + variable.codes_in(block)
+def _crossed(variable: ModelVariable, chunk: ClusteredRows) -> Ints:
+    return chunk.labels.astype(np.intp) * len(variable.labels) + variable.codes_in(chunk)
 
 
-def _crossed_sizes(variable: ModelVariable, count: int, block: ClusteredRows) -> Ints:
-    return np.bincount(_crossed(variable, block), minlength=count)
+def _crossed_sizes(variable: ModelVariable, count: int, chunk: ClusteredRows) -> Ints:
+    return np.bincount(_crossed(variable, chunk), minlength=count)
 
 
 def _in_cells(
-    variable: ModelVariable, cells: Ints, is_adjusted: bool, block: ClusteredRows
+    variable: ModelVariable, cells: Ints, is_adjusted: bool, chunk: ClusteredRows
 ) -> ClusteredRows:
     """`cells` gives the average of each cluster and level."""
-    variants = variable.at_each_level_in(block) if is_adjusted else ()
-    return block._replace(labels=cells[_crossed(variable, block)], variants=variants)
+    variants = variable.at_each_level_in(chunk) if is_adjusted else ()
+    return chunk._replace(labels=cells[_crossed(variable, chunk)], variants=variants)
 
 
-def _on_either_side(variable: ModelVariable, block: ClusteredRows) -> ClusteredRows:
-    sides, steps = variable.on_either_side_in(block)
-    return block._replace(variants=sides, steps=steps)
+def _on_either_side(variable: ModelVariable, chunk: ClusteredRows) -> ClusteredRows:
+    sides, steps = variable.on_either_side_in(chunk)
+    return chunk._replace(variants=sides, steps=steps)
 
 
 def _require_adjustable_by(fitted: Fitted, term: ClusterTerm, by: ModelVariable) -> None:

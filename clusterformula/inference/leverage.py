@@ -29,7 +29,7 @@ FULL_LEVERAGE = 1 - 1e-8
 # Below this, one term of the series for the inverse root is good to 4e-5. Leverages add up to
 # the rank, so at most 100 groups for each coefficient need a decomposition.
 _SMALL_LEVERAGE = 0.01
-# The numbers in a correction, which every block must be sent: 8 MB.
+# The numbers in a correction, which every chunk must be sent: 8 MB.
 _MOST_SHIFTS = 1_000_000
 
 
@@ -132,16 +132,16 @@ def _gains(leverages: Floats) -> Floats:
     return np.where(leverages < FULL_LEVERAGE, 1 / (root * (1 + root)), -1.0)
 
 
-def group_corrections(blocks: Chunks[list[GroupedResiduals]], count: int) -> list[GroupCorrection]:
-    """One for each of the `count` items of the blocks, which share their groups. Two passes."""
-    parts = blocks.in_whole_groups(count + 1)
+def group_corrections(chunks: Chunks[list[GroupedResiduals]], count: int) -> list[GroupCorrection]:
+    """One for each of the `count` items of the chunks, which share their groups. Two passes."""
+    parts = chunks.in_whole_groups(count + 1)
     found = ByGroup.joined([part.total(_group_leverages) for part in parts])
     group_count = len(found.groups)
     chosen = [_Chosen.of(found.groups, found.sums[0], own) for own in found.sums[1:]]
     cells = sum(own.cells for own in chosen)
     shifts: list[Floats] = [np.zeros((1, len(own.groups))) for own in chosen]
     if cells:
-        for part in blocks.in_whole_groups(cells / group_count):
+        for part in chunks.in_whole_groups(cells / group_count):
             sums = part.total(partial(_chosen_sums, chosen))
             shifts = added(shifts, [own.shifts(*sums[index]) for index, own in enumerate(chosen)])
     return [
@@ -150,17 +150,17 @@ def group_corrections(blocks: Chunks[list[GroupedResiduals]], count: int) -> lis
     ]
 
 
-def _group_leverages(block: list[GroupedResiduals]) -> ByGroup:
+def _group_leverages(chunk: list[GroupedResiduals]) -> ByGroup:
     """The number of rows, and then each item's leverage."""
-    groups = block[0].groups
-    leverages = [_leverages(rows.basis) for rows in block]
+    groups = chunk[0].groups
+    leverages = [_leverages(rows.basis) for rows in chunk]
     return ByGroup.of(groups, np.array([np.ones(len(groups)), *leverages]))
 
 
 def _chosen_sums(
-    chosen: list[_Chosen], block: list[GroupedResiduals]
+    chosen: list[_Chosen], chunk: list[GroupedResiduals]
 ) -> list[tuple[ByGroup, list[RFactor]]]:
-    return [own.sums(rows) for own, rows in zip(chosen, block, strict=True)]
+    return [own.sums(rows) for own, rows in zip(chosen, chunk, strict=True)]
 
 
 def _positions(groups: Ints, among: Ints) -> Ints:

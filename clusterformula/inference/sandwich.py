@@ -121,8 +121,8 @@ class _Linearised(NamedTuple):
     residuals: Floats
 
     @classmethod
-    def of(cls, estimator: MeanEstimator, fit: Solved, block: FactorRows) -> "_Linearised":
-        rows = block.laid_out(fit.layout)
+    def of(cls, estimator: MeanEstimator, fit: Solved, chunk: FactorRows) -> "_Linearised":
+        rows = chunk.laid_out(fit.layout)
         root_weights, residuals = estimator.linearised(fit.solution.coefficients, rows)
         basis = fit.solution.span.coefficients.T @ rows.columns
         basis *= root_weights
@@ -136,26 +136,26 @@ class _Linearised(NamedTuple):
 
 
 def _expected_informations(
-    estimator: MeanEstimator, fits: Mapping[str, Solved], block: FactorRows
+    estimator: MeanEstimator, fits: Mapping[str, Solved], chunk: FactorRows
 ) -> dict[str, Floats]:
     informations: dict[str, Floats] = {}
     for name, fit in fits.items():
-        basis = _Linearised.of(estimator, fit, block).basis
+        basis = _Linearised.of(estimator, fit, chunk).basis
         informations[name] = basis @ basis.T
     return informations
 
 
 def _row_sums(
-    estimator: MeanEstimator, fits: Mapping[str, Solved], power: float, block: FactorRows
+    estimator: MeanEstimator, fits: Mapping[str, Solved], power: float, chunk: FactorRows
 ) -> dict[str, _Sums]:
     sums = {}
     for name, fit in fits.items():
-        own = _Linearised.of(estimator, fit, block)
+        own = _Linearised.of(estimator, fit, chunk)
         information = own.observed_information(estimator, fit)
         leverage = np.einsum("ij,ij->j", own.basis, own.basis)
         scores = own.basis
         with np.errstate(divide="ignore", invalid="ignore"):
-            scores *= own.residuals / ((1 - leverage) ** power * np.sqrt(block.observations.counts))
+            scores *= own.residuals / ((1 - leverage) ** power * np.sqrt(chunk.observations.counts))
             products = scores @ scores.T
         sums[name] = _Sums(information, products, int((leverage > FULL_LEVERAGE).sum()))
     return sums
@@ -180,11 +180,11 @@ def _group_totals(
 
 
 def _group_scores(
-    estimator: MeanEstimator, fits: Mapping[str, Solved], block: FactorRows
+    estimator: MeanEstimator, fits: Mapping[str, Solved], chunk: FactorRows
 ) -> dict[str, tuple[Floats, ByGroup]]:
     sums = {}
     for name, fit in fits.items():
-        own = _Linearised.of(estimator, fit, block)
-        scores = ByGroup.of(block.observations.required_groups, own.basis * own.residuals)
+        own = _Linearised.of(estimator, fit, chunk)
+        scores = ByGroup.of(chunk.observations.required_groups, own.basis * own.residuals)
         sums[name] = own.observed_information(estimator, fit), scores
     return sums

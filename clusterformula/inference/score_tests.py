@@ -53,7 +53,7 @@ class TestResult(NamedTuple):
 
 
 class ScoreRows(NamedTuple):
-    """Both bases are orthonormal over all blocks, and orthogonal to each other."""
+    """Both bases are orthonormal over all chunks, and orthogonal to each other."""
 
     restricted: Floats
     """Shape (rank, rows)."""
@@ -108,28 +108,28 @@ class NestedPair:
     to_added: Floats
     """Combines the full model's columns into the rest of such a basis."""
     whitener: Whitener | None = None
-    """Of the restricted fit, whose rows are then one block."""
+    """Of the restricted fit, whose rows are then one chunk."""
     rotation: Rotation | None = None
 
-    def rows(self, block: FactorRows) -> ScoreRows:
+    def rows(self, chunk: FactorRows) -> ScoreRows:
         """With dense columns, for the tests that allow for dependence."""
-        restricted = block.laid_out(self.restricted)
+        restricted = chunk.laid_out(self.restricted)
         root_weights, residuals = self.estimator.linearised(self.coefficients, restricted)
         rows = ScoreRows(
             restricted=self.to_basis.T @ restricted.columns * root_weights,
-            added=self.to_added.T @ block.laid_out(self.full).columns * root_weights,
+            added=self.to_added.T @ chunk.laid_out(self.full).columns * root_weights,
             residuals=residuals,
-            counts=block.observations.counts,
-            groups=block.observations.groups,
+            counts=chunk.observations.counts,
+            groups=chunk.observations.groups,
         )
         if self.whitener is not None:
             return rows.transformed(self.whitener(np.vstack([rows.columns, rows.residuals])))
         return rows if self.rotation is None else rows.rotated(self.rotation)
 
-    def by_cells(self, block: FactorRows) -> tuple[Linearised, Orthogonalised]:
+    def by_cells(self, chunk: FactorRows) -> tuple[Linearised, Orthogonalised]:
         """The restricted fit, and both designs side by side under its working weights."""
-        linearised = self.estimator.linearised(self.coefficients, block.laid_out(self.restricted))
-        both = block.laid_out([*self.restricted, *self.full])
+        linearised = self.estimator.linearised(self.coefficients, chunk.laid_out(self.restricted))
+        both = chunk.laid_out([*self.restricted, *self.full])
         return linearised, both.orthogonalised(np.square(linearised.root_weights))
 
     def combinations(self) -> tuple[Floats, Floats]:
@@ -141,8 +141,8 @@ class NestedPair:
         added = (added - restricted @ self.rotation.overlap) @ self.rotation.added
         return restricted @ self.rotation.restricted, added
 
-    def working_factor(self, block: FactorRows) -> RFactor:
-        reduced = self.by_cells(block)[1].reduced()
+    def working_factor(self, chunk: FactorRows) -> RFactor:
+        reduced = self.by_cells(chunk)[1].reduced()
         return RFactor(stacked([reduced @ np.hstack(self.combinations())]))
 
 
@@ -150,7 +150,7 @@ def rotated(pairs: Sequence[NestedPair], rows: Chunks[FactorRows]) -> Sequence[N
     """A GLM's working weights take a pass to allow for."""
     if all(pair.estimator.is_least_squares or pair.whitener for pair in pairs):
         return pairs
-    factors = rows.total(lambda block: [pair.working_factor(block) for pair in pairs])
+    factors = rows.total(lambda chunk: [pair.working_factor(chunk) for pair in pairs])
     return [
         replace(pair, rotation=Rotation.of(factor.r, pair.to_basis.shape[1]))
         for pair, factor in zip(pairs, factors, strict=True)
@@ -158,12 +158,12 @@ def rotated(pairs: Sequence[NestedPair], rows: Chunks[FactorRows]) -> Sequence[N
 
 
 def score_rows(pairs: Sequence[NestedPair], rows: Chunks[FactorRows]) -> Chunks[list[ScoreRows]]:
-    """Each block for all pairs."""
+    """Each chunk for all pairs."""
     return rows.map(partial(_each, rotated(pairs, rows)))
 
 
-def _each(pairs: Sequence[NestedPair], block: FactorRows) -> list[ScoreRows]:
-    return [pair.rows(block) for pair in pairs]
+def _each(pairs: Sequence[NestedPair], chunk: FactorRows) -> list[ScoreRows]:
+    return [pair.rows(chunk) for pair in pairs]
 
 
 class _ScoreSource(Protocol):
@@ -219,9 +219,9 @@ class CellScores:
     counts: Floats
 
     @classmethod
-    def of(cls, pair: NestedPair, block: FactorRows) -> "CellScores":
-        (root_weights, residuals), matrix = pair.by_cells(block)
-        counts = block.observations.counts
+    def of(cls, pair: NestedPair, chunk: FactorRows) -> "CellScores":
+        (root_weights, residuals), matrix = pair.by_cells(chunk)
+        counts = chunk.observations.counts
         restricted, added = map(matrix.conditioned().combined, pair.combinations())
         leverages = restricted.quadratic_forms(np.eye(restricted.width)) * root_weights**2
         multipliers = root_weights * residuals
@@ -272,16 +272,16 @@ def independent_tests(
 ) -> list[TestResult]:
     """One test for each pair, on rows that are independent."""
     pairs = rotated(pairs, rows)
-    return score_tests(name, rows.map(lambda block: [CellScores.of(own, block) for own in pairs]))
+    return score_tests(name, rows.map(lambda chunk: [CellScores.of(own, chunk) for own in pairs]))
 
 
-def score_tests(name: str, blocks: Chunks[list[_Source]]) -> list[TestResult]:
-    """One test for each item of the blocks."""
-    moments = blocks.total(lambda block: [_Moments.of(units) for units in block])
+def score_tests(name: str, chunks: Chunks[list[_Source]]) -> list[TestResult]:
+    """One test for each item of the chunks."""
+    moments = chunks.total(lambda chunk: [_Moments.of(units) for units in chunk])
     metrics = [np.linalg.pinv(shrunk(own.variance), hermitian=True) for own in moments]
     diagonals: list[Floats] = [np.zeros(3)] * len(moments)
     if not all(map(_Moments.has_negligible_diagonal, moments, metrics)):
-        diagonals = blocks.total(lambda block: list(map(_diagonal_sums, block, moments, metrics)))
+        diagonals = chunks.total(lambda chunk: list(map(_diagonal_sums, chunk, moments, metrics)))
     outcomes = []
     for own, metric, diagonal in zip(moments, metrics, diagonals, strict=True):
         statistic = float(own.total @ metric @ own.total)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from clusterformula.arrays import Bools, Floats, Ints, blocks, totals_by
+from clusterformula.arrays import Bools, Floats, Ints, batches, totals_by
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.inference.dependence import Dependence, dependence_of
 from clusterformula.inference.estimands import Estimand
@@ -192,9 +192,9 @@ def _grouped_variance(sets: RiskSets, hazards: Floats, survivors: Floats, groups
     """Of the log of the curve, from each group's influence on it. It takes O(groups * sets)."""
     variance = np.zeros(len(sets))
     count = int(groups.max()) + 1
-    for block in blocks(count, len(sets) + 1):
-        is_inside = (groups >= block.start) & (groups < block.stop)
-        own = groups - block.start
+    for batch in batches(count, len(sets) + 1):
+        is_inside = (groups >= batch.start) & (groups < batch.stop)
+        own = groups - batch.start
         changes = np.zeros((own[is_inside].max() + 1, len(sets) + 1))
         events = np.zeros((len(changes), len(sets)))
         np.add.at(changes, (own[is_inside], sets.starts[is_inside]), 1.0)

@@ -75,15 +75,15 @@ def likelihood_ratio_test(restricted: TrainingFit, full: TrainingFit) -> TestRes
     return TestResult(name, statistic, p_value=p_value)
 
 
-def grouped_tests(blocks: Chunks[list[ScoreRows]], dfs: list[int], seed: int) -> list[TestResult]:
-    """One for each item of the blocks, whose rows have groups. It takes three passes."""
-    residuals = blocks.map(lambda block: list(map(_grouped_residuals, block)))
+def grouped_tests(chunks: Chunks[list[ScoreRows]], dfs: list[int], seed: int) -> list[TestResult]:
+    """One for each item of the chunks, whose rows have groups. It takes three passes."""
+    residuals = chunks.map(lambda chunk: list(map(_grouped_residuals, chunk)))
     corrections = group_corrections(residuals, len(dfs))
     if corrections[0].group_count < 2:
         return [TestResult(BOOTSTRAP_NAME, note="all rows are in one group")] * len(dfs)
     parts = (
-        part.total(lambda block: list(map(_group_scores, block, corrections)))
-        for part in blocks.in_whole_groups(sum(dfs))
+        part.total(lambda chunk: list(map(_group_scores, chunk, corrections)))
+        for part in chunks.in_whole_groups(sum(dfs))
     )
     return [_grouped_test(total, by_group, seed) for total, by_group in reduce(added, parts)]
 

@@ -77,15 +77,15 @@ class ModelVariable(ABC):
         """The levels that the counted rows have."""
 
     @abstractmethod
-    def codes_in(self, block: ClusteredRows) -> Ints:
+    def codes_in(self, chunk: ClusteredRows) -> Ints:
         """Each row's position among the `labels`."""
 
     @abstractmethod
-    def at_each_level_in(self, block: ClusteredRows) -> tuple[Values, ...]:
+    def at_each_level_in(self, chunk: ClusteredRows) -> tuple[Values, ...]:
         """The factors that change with it, with all the rows at each of its levels."""
 
     @abstractmethod
-    def on_either_side_in(self, block: ClusteredRows) -> tuple[tuple[Values, Values], Floats]:
+    def on_either_side_in(self, chunk: ClusteredRows) -> tuple[tuple[Values, Values], Floats]:
         """The factors just below and just above each row's value, and the distance between."""
 
     def _too_many_levels(self, count: str) -> ClusterFormulaError:
@@ -153,10 +153,10 @@ class Variable(ModelVariable):
     def labels(self) -> pd.Index:
         return self.levels.labels
 
-    def codes_in(self, block: ClusteredRows) -> Ints:
+    def codes_in(self, chunk: ClusteredRows) -> Ints:
         return self.levels.codes
 
-    def at_each_level_in(self, block: ClusteredRows) -> tuple[Values, ...]:
+    def at_each_level_in(self, chunk: ClusteredRows) -> tuple[Values, ...]:
         return self.at_each_level()
 
     def at_each_level(self) -> tuple[Values, ...]:
@@ -174,7 +174,7 @@ class Variable(ModelVariable):
             variants.append(variant)
         return tuple(variants)
 
-    def on_either_side_in(self, block: ClusteredRows) -> tuple[tuple[Values, Values], Floats]:
+    def on_either_side_in(self, chunk: ClusteredRows) -> tuple[tuple[Values, Values], Floats]:
         evaluators = self._evaluators
         steps = STEP * self._scales
         below = {}
@@ -344,17 +344,17 @@ class PlainFactor(ModelVariable):
         index: pd.Index = pd.Index(labels, name=self.name)
         return index
 
-    def codes_in(self, block: ClusteredRows) -> Ints:
-        codes: Ints = np.searchsorted(self._found.distinct, block.values[self._code].ravel())
+    def codes_in(self, chunk: ClusteredRows) -> Ints:
+        codes: Ints = np.searchsorted(self._found.distinct, chunk.values[self._code].ravel())
         return codes
 
-    def at_each_level_in(self, block: ClusteredRows) -> tuple[Values, ...]:
-        own = block.values[self._code]
+    def at_each_level_in(self, chunk: ClusteredRows) -> tuple[Values, ...]:
+        own = chunk.values[self._code]
         levels = self._found.distinct.astype(own.dtype)
         return tuple({self._code: np.broadcast_to(level, own.shape)} for level in levels)
 
-    def on_either_side_in(self, block: ClusteredRows) -> tuple[tuple[Values, Values], Floats]:
-        own = block.values[self._code]
+    def on_either_side_in(self, chunk: ClusteredRows) -> tuple[tuple[Values, Values], Floats]:
+        own = chunk.values[self._code]
         spread = self._found.scale
         # The small values of a skewed column need small steps.
         steps = STEP * np.clip(np.abs(own), _LEAST_SCALE * spread, spread)

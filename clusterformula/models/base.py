@@ -32,7 +32,6 @@ from clusterformula.models.averages import Averaging, ClusteredRows, Predictor
 from clusterformula.models.covariance import (
     Covariance,
     CovarianceSettings,
-    group_codes,
     groups_in_each,
     with_units,
 )
@@ -50,6 +49,7 @@ from clusterformula.solvers.estimator import (
     TrainingFit,
 )
 from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.group_sums import group_codes
 from clusterformula.solvers.least_squares import LeastSquares
 from clusterformula.solvers.rows import (
     Arguments,

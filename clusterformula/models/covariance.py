@@ -18,6 +18,7 @@ from clusterformula.columns.mistyped import is_blank
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Design
 from clusterformula.formula.term import ClusterTerm
+from clusterformula.solvers.group_sums import group_codes
 
 HC_TYPES = ("HC0", "HC1", "HC2", "HC3")
 CLUSTERED_TYPES = ("cluster", "cluster-crv3", "cluster-jk")
@@ -135,13 +136,6 @@ def checked_cov_type(cov_type: object, own: str = "nonrobust") -> str:
             f"{cov_type!r}. For clustered or HAC errors, pass a model fitted with them."
         )
     return kind
-
-
-def group_codes(labels: Any) -> Ints:
-    """Numbers from 0, in the labels' own order where they have one, and -1 for a missing label."""
-    labels = np.asarray(labels)
-    codes: Ints = pd.factorize(labels, sort=labels.dtype.kind != "O")[0]
-    return codes
 
 
 def is_within(finer: Ints, coarser: Ints) -> bool:

@@ -29,7 +29,7 @@ from clusterformula.models.averages import (
     Predictor,
 )
 from clusterformula.models.base import Model
-from clusterformula.models.covariance import HC_TYPES, CovarianceSettings, group_codes
+from clusterformula.models.covariance import HC_TYPES, CovarianceSettings
 from clusterformula.models.fitted import Linearisation
 from clusterformula.solvers.algebra import Span, r_factor
 from clusterformula.solvers.estimator import (
@@ -41,7 +41,7 @@ from clusterformula.solvers.estimator import (
     TrainingFit,
 )
 from clusterformula.solvers.factorization import Factorization
-from clusterformula.solvers.group_sums import group_sums
+from clusterformula.solvers.group_sums import group_codes, group_sums
 from clusterformula.solvers.newton import Equations, inverse_root, newton
 from clusterformula.solvers.rows import Arguments, DesignRows, Observations
 from clusterformula.solvers.survival import PartialLikelihood, RiskSets, concordant_pairs
@@ -96,9 +96,9 @@ class Cox(Model, model=PHReg):
     def solve(
         self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
-        block = rows.gathered()
-        observations = block.observations
-        columns = block.columns
+        chunk = rows.gathered()
+        observations = chunk.observations
+        columns = chunk.columns
         span = factorization.span
         if not observations.extras["status"].any():
             return Solution(np.zeros(len(columns)), span, has_converged=False)

@@ -108,7 +108,7 @@ class Fitted(ABC):
 
     @property
     def is_grouped(self) -> bool:
-        """Whether it has `groupings`, or else blocks whose observations have groups."""
+        """Whether it has `groupings`, or else chunks whose observations have groups."""
         return bool(self.groupings)
 
     def in_one_group(self, averaging: Averaging, rows: Chunks[ClusteredRows] | None) -> Bools:

@@ -24,7 +24,7 @@ from clusterformula.arrays import Floats, Ints
 from clusterformula.chunks import Chunks, InMemory
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.base import Model
-from clusterformula.models.covariance import CovarianceSettings, group_codes
+from clusterformula.models.covariance import CovarianceSettings
 from clusterformula.models.frames import widen
 from clusterformula.models.glm import GLMModel
 from clusterformula.solvers.algebra import Span, r_factor
@@ -37,6 +37,7 @@ from clusterformula.solvers.estimator import (
     Whitener,
 )
 from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.group_sums import group_codes
 from clusterformula.solvers.rows import (
     DesignRows,
     FactorRows,

@@ -26,7 +26,7 @@ from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.averages import Averaging, ClusteredRows
 from clusterformula.models.base import Model
-from clusterformula.models.covariance import CovarianceSettings, group_codes
+from clusterformula.models.covariance import CovarianceSettings
 from clusterformula.models.frames import widen
 from clusterformula.models.terms import formula_of
 from clusterformula.solvers.algebra import r_factor
@@ -38,6 +38,7 @@ from clusterformula.solvers.estimator import (
     Whitener,
 )
 from clusterformula.solvers.factorization import Factorization
+from clusterformula.solvers.group_sums import group_codes
 from clusterformula.solvers.least_squares import LeastSquares, least_squares_fit
 from clusterformula.solvers.random_effects import (
     GroupedEffects,
@@ -238,9 +239,9 @@ class Mixed(Model, model=MixedLM):
     def solve(
         self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
-        block = rows.gathered()
-        observations = block.observations
-        columns = block.columns
+        chunk = rows.gathered()
+        observations = chunk.observations
+        columns = chunk.columns
         span = factorization.span.shortest()
         grouped = self._effects.on_rows(positions(observations))
         coefficients = span.solve(factorization.response)

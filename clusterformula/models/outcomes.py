@@ -24,7 +24,7 @@ from statsmodels.genmod.families import links
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.sm_exceptions import HessianInversionWarning
 
-from clusterformula.arrays import Bools, Floats, Ints, blocks
+from clusterformula.arrays import Bools, Floats, Ints, batches
 from clusterformula.chunks import Chunks, InMemory
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.averages import Predictor
@@ -149,9 +149,9 @@ class _SeveralOutcomes(Model):
     def solve(
         self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
-        block = rows.gathered()
-        observations = block.observations
-        columns = block.columns
+        chunk = rows.gathered()
+        observations = chunk.observations
+        columns = chunk.columns
         span = factorization.span
         outcomes, codes = np.unique(observations.response, return_inverse=True)
         count = len(outcomes)
@@ -227,12 +227,12 @@ class _SeveralOutcomes(Model):
         self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization
     ) -> TrainingFit:
         count = len(outcomes_of(solution))
-        block = rows.gathered()
-        deviance = self._deviance(solution, block)
-        constant = block.with_columns(np.ones((1, summary.rows)))
+        chunk = rows.gathered()
+        deviance = self._deviance(solution, chunk)
+        constant = chunk.with_columns(np.ones((1, summary.rows)))
         null = self.solve(InMemory.of(constant), Factorization.of(constant))
         null_deviance = self._deviance(null, constant)
-        slopes, cuts = self.split(solution.coefficients, count, len(block.columns))
+        slopes, cuts = self.split(solution.coefficients, count, len(chunk.columns))
         mean = deviance / summary.weight
         return TrainingFit(
             figures={
@@ -325,7 +325,7 @@ class _SeveralOutcomes(Model):
 
     def linearisation(self, rows: Chunks[DesignRows]) -> Linearisation:
         own = rows.gathered()
-        parts = blocks(len(own.observations), len(self.outcomes))
+        parts = batches(len(own.observations), len(self.outcomes))
         factor = stacked(self._regression(own.take(part)).factor().r for part in parts)
         return Linearisation(self._regression, Span.of(factor).coefficients, is_rowwise=True)
 

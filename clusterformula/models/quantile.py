@@ -150,9 +150,9 @@ class Quantile(Model, model=QuantReg):
         self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
         span = factorization.span
-        block = rows.gathered()
-        observations = block.observations
-        columns = block.columns
+        chunk = rows.gathered()
+        observations = chunk.observations
+        columns = chunk.columns
         found = least_pinball(span.coefficients.T @ columns, observations.response, self._q)
         return Solution(span.coefficients @ found.coefficients, span, found.has_converged)
 

@@ -86,7 +86,7 @@ def _assign_lazily(fit: Any, frame: Any, term: TermChoice) -> Any:
     chosen.require_applicable(frame._meta)
     portable = portable_design(fit)
     return frame.map_partitions(
-        partial(_locate_block, portable, term), meta=_dtypes(chosen.partition)
+        partial(_locate_chunk, portable, term), meta=_dtypes(chosen.partition)
     )
 
 
@@ -97,5 +97,5 @@ def _dtypes(part: Partition) -> pd.DataFrame:
     return pd.DataFrame(columns=list(dtypes)).astype(dtypes)
 
 
-def _locate_block(portable: PortableDesign, term: TermChoice, block: pd.DataFrame) -> pd.DataFrame:
-    return _locate(portable.design, term, block)
+def _locate_chunk(portable: PortableDesign, term: TermChoice, chunk: pd.DataFrame) -> pd.DataFrame:
+    return _locate(portable.design, term, chunk)

@@ -14,9 +14,10 @@ from clusterformula.clustering.training import is_usable
 from clusterformula.columns.table import Units
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.models.base import Model, read_model
-from clusterformula.models.covariance import Groups, group_codes, is_within, unit_groups, with_units
+from clusterformula.models.covariance import Groups, is_within, unit_groups, with_units
 from clusterformula.models.terms import TermChoice
 from clusterformula.progress import tracked
+from clusterformula.solvers.group_sums import group_codes
 
 _DISSOLVED_OVERLAP = 0.5
 

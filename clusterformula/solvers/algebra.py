@@ -1,7 +1,7 @@
 """Least squares and questions of rank, answered from R of a tall matrix's QR decomposition.
 
-R has the same column geometry as the matrix it came from, and the R factors of row blocks stack.
-So folds and distributed blocks reduce to it once, in O(rows * columns**2), and all else is cheap.
+R has the same column geometry as the matrix it came from, and the R factors of row chunks stack.
+So folds and distributed chunks reduce to it once, in O(rows * columns**2), and all else is cheap.
 This is the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012).
 """
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Bools, Floats, blocks
+from clusterformula.arrays import Bools, Floats, batches
 
 # For columns of length 1: above the rounding error of a QR of 1e8 rows, 1e-16 * sqrt(rows).
 _RANK_TOLERANCE = 1e-11
@@ -31,16 +31,16 @@ def r_factor(
     """
     width = len(columns) + len(further)
     pieces: list[Floats] = [np.zeros((0, width))]
-    for block in blocks(columns.shape[1], width if width < _WIDE else _WIDE_SLICE_WIDTH):
-        part = np.vstack([columns[:, block], *(own[block] for own in further)])
+    for batch in batches(columns.shape[1], width if width < _WIDE else _WIDE_SLICE_WIDTH):
+        part = np.vstack([columns[:, batch], *(own[batch] for own in further)])
         if weights is not None:
-            part = part * np.sqrt(weights[block])
+            part = part * np.sqrt(weights[batch])
         pieces.append(_upper(part.T))
     return stacked(pieces)
 
 
 def stacked(factors: Iterable[Floats]) -> Floats:
-    """R for the rows of all the blocks together."""
+    """R for the rows of all the chunks together."""
     stack = np.concatenate(list(factors))
     return _upper(stack) if len(stack) > stack.shape[1] else stack
 
@@ -51,7 +51,7 @@ def _upper(matrix: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class RFactor:
-    """R as a summary that adds up over blocks."""
+    """R as a summary that adds up over chunks."""
 
     r: Floats
 

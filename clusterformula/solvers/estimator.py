@@ -191,9 +191,9 @@ class Estimator:
     ) -> TrainingFit:
         """By default, the mean loss alone."""
 
-        def total_loss(block: DesignRows) -> float:
-            losses = self.losses(block.observations, self.predict(solution, block))
-            return float(losses @ block.observations.weights)
+        def total_loss(chunk: DesignRows) -> float:
+            losses = self.losses(chunk.observations, self.predict(solution, chunk))
+            return float(losses @ chunk.observations.weights)
 
         mean = rows.total(total_loss) / summary.weight
         return TrainingFit(

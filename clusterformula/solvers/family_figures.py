@@ -1,4 +1,4 @@
-"""A GLM's deviance, dispersion and likelihood as statsmodels reports them, block by block.
+"""A GLM's deviance, dispersion and likelihood as statsmodels reports them, chunk by chunk.
 
 Any number of fits to the same rows share the passes: one for the deviances, a second for the
 likelihoods, which need the dispersion, and those of the null model's fit if there is an offset.
@@ -219,7 +219,7 @@ class FamilyFigures:
         summary = intercept.total(Factorization.of)
         null = Solved(_INTERCEPT, summary, self.estimator.solve(intercept, summary))
         return rows.total(
-            lambda block: self.errors(block.observations, self._means(null, block)).deviance
+            lambda chunk: self.errors(chunk.observations, self._means(null, chunk)).deviance
         )
 
     def _scale(self, errors: ErrorSums, fit: Solved) -> float:

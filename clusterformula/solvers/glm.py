@@ -147,10 +147,10 @@ class GeneralizedLinear(MeanEstimator):
         is_logit = type(self.family) is families.Binomial and type(self.family.link) is links.Logit
         return is_logit or is_rate_model(self.family)
 
-    def _on_basis(self, to_basis: Floats, block: DesignRows) -> _Rows:
+    def _on_basis(self, to_basis: Floats, chunk: DesignRows) -> _Rows:
         """Rows that share their predictors are merged, which leaves the scores as they are."""
-        matrix = block.orthogonalised(block.observations.weights).conditioned().combined(to_basis)
-        observations = block.observations
+        matrix = chunk.orthogonalised(chunk.observations.weights).conditioned().combined(to_basis)
+        observations = chunk.observations
         if matrix.has_variables or not len(observations):
             return _Rows(observations, matrix)
         offset = observations.offset[0]
@@ -228,7 +228,7 @@ class SampledStart(GeneralizedLinear):
 @dataclass(frozen=True)
 class _Sample:
     tables: list[Floats]
-    """From each block: the response, the weights, the offset, and then the columns."""
+    """From each chunk: the response, the weights, the offset, and then the columns."""
 
     @classmethod
     def of(cls, share: float, rows: DesignRows) -> "_Sample":
@@ -239,7 +239,7 @@ class _Sample:
         sizes = np.bincount(strata)
         even_size = len(strata) / max(int(np.count_nonzero(sizes)), 1)
         chances = np.minimum(share * np.maximum(even_size / sizes[strata], 1.0), 1.0)
-        # Seeded by the block itself, so that a repeated task draws the same rows.
+        # Seeded by the chunk itself, so that a repeated task draws the same rows.
         rng = np.random.default_rng([len(response), zlib.crc32(response.tobytes())])
         drawn = np.flatnonzero(rng.random(len(response)) < chances)
         taken = rows.take(drawn)

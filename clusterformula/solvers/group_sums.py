@@ -6,6 +6,7 @@ chunks' sums are joined.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -88,3 +89,10 @@ class GroupRange:
     def is_single(self) -> Bools:
         is_single: Bools = self.lowest == self.highest
         return is_single
+
+
+def group_codes(labels: Any) -> Ints:
+    """Numbers from 0, in the labels' own order where they have one, and -1 for a missing label."""
+    labels = np.asarray(labels)
+    codes: Ints = pd.factorize(labels, sort=labels.dtype.kind != "O")[0]
+    return codes

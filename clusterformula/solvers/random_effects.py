@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.models.covariance import group_codes
+from clusterformula.solvers.group_sums import group_codes
 
 # statsmodels inverts the covariance, so a variance of 0 is handed to it as this, in scaled units.
 _LEAST_VARIANCE = 1e-8

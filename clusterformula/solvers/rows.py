@@ -202,7 +202,7 @@ def width_of(layout: Layout, values: Values) -> int:
 
 
 def laid_out(rows: Chunks[FactorRows], layout: Layout) -> Chunks[DesignRows]:
-    return rows.map(lambda block: block.laid_out(layout))
+    return rows.map(lambda chunk: chunk.laid_out(layout))
 
 
 def factor_values(designs: Iterable[Design], frame: pd.DataFrame) -> Values:

@@ -7,7 +7,7 @@ risk. See Therneau and Grambsch (2000), Modeling Survival Data.
 A row's time at risk is a range of the risk sets, and sums over ranges never subtract.
 A difference of two running totals loses a small sum that follows a large one, and relative risks
 may differ by any factor. So each range is cut at the roundest binary position within it, into the
-end of one block and the start of the next, and totals run only within blocks. That costs
+end of one segment and the start of the next, and totals run only within segments. That costs
 O(ranges + positions * log(positions)). If all ranges start at 0, one running total serves.
 
 The likelihood's derivatives take O(rows * columns**2), and the concordance O(rows * log(rows)**2).
@@ -31,12 +31,12 @@ class Ranges:
         self._positions = positions
         self._all_start_at_zero = not starts.any()
         self._padded = 2 ** int(positions).bit_length()
-        self._by_block_size: dict[int, Ints] = {}
+        self._by_segment_size: dict[int, Ints] = {}
         if not self._all_start_at_zero:
             # The highest bit in which the two ends differ, counted from 1.
             bits = np.where(stops > starts, np.frexp(starts ^ stops)[1], 0)
             for bit in np.unique(bits[bits > 0]):
-                self._by_block_size[2 ** (int(bit) - 1)] = np.flatnonzero(bits == bit)
+                self._by_segment_size[2 ** (int(bit) - 1)] = np.flatnonzero(bits == bit)
 
     def sums_within(self, by_position: Floats) -> Floats:
         """For each range, the sum over its positions."""
@@ -46,11 +46,11 @@ class Ranges:
         padded[: self._positions] = by_position
         shifted = np.roll(padded, 1)
         sums = np.zeros(len(self._starts))
-        for size, members in self._by_block_size.items():
+        for size, members in self._by_segment_size.items():
             before = shifted.copy()
             before[::size] = 0.0
-            sums[members] = _from_block_end(padded, size)[self._starts[members]]
-            sums[members] += _from_block_start(before, size)[self._stops[members]]
+            sums[members] = _from_segment_end(padded, size)[self._starts[members]]
+            sums[members] += _from_segment_start(before, size)[self._stops[members]]
         return sums
 
     def sums_covering(self, by_range: Floats) -> Floats:
@@ -59,23 +59,23 @@ class Ranges:
             stopping = np.bincount(self._stops, by_range, self._positions + 1)
             return np.cumsum(stopping[:0:-1], dtype=float)[::-1]
         sums = np.zeros(self._padded)
-        for size, members in self._by_block_size.items():
+        for size, members in self._by_segment_size.items():
             values = by_range[members]
             starting = np.bincount(self._starts[members], values, self._padded)
             stopping = np.bincount(self._stops[members], values, self._padded)
-            # A range that stops where a block starts has nothing in that block.
+            # A range that stops where a segment starts has nothing in that segment.
             stopping[::size] = 0
-            sums += _from_block_start(starting, size)
-            sums += _from_block_end(np.roll(stopping, -1), size)
+            sums += _from_segment_start(starting, size)
+            sums += _from_segment_end(np.roll(stopping, -1), size)
         return sums[: self._positions]
 
 
-def _from_block_start(values: Floats | Ints, size: int) -> Floats:
+def _from_segment_start(values: Floats | Ints, size: int) -> Floats:
     return np.cumsum(values.reshape(-1, size), axis=1, dtype=float).ravel()
 
 
-def _from_block_end(values: Floats | Ints, size: int) -> Floats:
-    return _from_block_start(values[::-1], size)[::-1]
+def _from_segment_end(values: Floats | Ints, size: int) -> Floats:
+    return _from_segment_start(values[::-1], size)[::-1]
 
 
 class RiskSets:
@@ -244,12 +244,12 @@ def _lower_and_later(sets: RiskSets, ranks: Ints, positions: Ints) -> float:
     count = len(ranks)
     pairs = 0.0
     for bit in range(len(sets).bit_length()):
-        row_blocks = positions >> bit
-        event_blocks = sets.event_sets >> bit
-        is_later = row_blocks % 2 == 1
-        is_earlier = event_blocks % 2 == 0
-        keys = np.sort(row_blocks[is_later] * count + ranks[is_later])
-        origins = (event_blocks[is_earlier] + 1) * count
+        row_segments = positions >> bit
+        event_segments = sets.event_sets >> bit
+        is_later = row_segments % 2 == 1
+        is_earlier = event_segments % 2 == 0
+        keys = np.sort(row_segments[is_later] * count + ranks[is_later])
+        origins = (event_segments[is_earlier] + 1) * count
         own = origins + ranks[sets.events[is_earlier]]
         below = np.searchsorted(keys, own, side="left").sum()
         up_to = np.searchsorted(keys, own, side="right").sum()

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import BLOCK_CELLS, Floats, Ints, blocks
+from clusterformula.arrays import BATCH_NUMBERS, Floats, Ints, batches
 
 Table = Sequence[Floats] | Floats
 
@@ -51,17 +51,17 @@ class WeightedRows(NamedTuple):
         return WeightedRows(self.values.take(positions, axis=1), self.weights[positions])
 
 
-def tiles(table: Table, block: slice) -> Iterator[tuple[slice, Floats]]:
-    """A block of rows, a few columns at a time: many if it is short, so that calls are few."""
-    step = max(BLOCK_CELLS // max(block.stop - block.start, 1) // 2, 1)
+def tiles(table: Table, batch: slice) -> Iterator[tuple[slice, Floats]]:
+    """A batch of rows, a few columns at a time: many if it is short, so that calls are few."""
+    step = max(BATCH_NUMBERS // max(batch.stop - batch.start, 1) // 2, 1)
     for start in range(0, len(table), step):
         group = slice(start, start + step)
         if isinstance(table, np.ndarray):
-            yield group, table[group, block]
+            yield group, table[group, batch]
         elif step == 1:
-            yield group, table[start][None, block]
+            yield group, table[start][None, batch]
         else:
-            yield group, np.array([column[block] for column in table[group]])
+            yield group, np.array([column[batch] for column in table[group]])
 
 
 def distinct_rows(columns: Table, weights: Floats | None = None) -> WeightedRows:
@@ -119,8 +119,8 @@ def _sort_positions(key: Ints) -> tuple[Ints, Ints]:
     row_bits = len(key).bit_length()
     key >>= max(_CELL_BITS + _FRACTION_BITS + row_bits - _KEY_BITS, 0)
     key <<= row_bits
-    for block in blocks(len(key)):
-        key[block] |= np.arange(block.start, block.stop)
+    for batch in batches(len(key)):
+        key[batch] |= np.arange(batch.start, batch.stop)
     key.sort()
     order = key & ((1 << row_bits) - 1)
     key >>= row_bits
@@ -184,9 +184,9 @@ class _ZOrderCurve:
     def positions(self, columns: Table) -> Ints:
         """Columns beyond the table's own, such as weights, are ignored."""
         positions = np.empty(len(columns[0]), dtype=np.int64)
-        for block in blocks(len(positions), width=4):
-            position = np.zeros(block.stop - block.start)
-            for group, tile in tiles(columns[: len(self._low)], block):
+        for batch in batches(len(positions), width=4):
+            position = np.zeros(batch.stop - batch.start)
+            for group, tile in tiles(columns[: len(self._low)], batch):
                 places = tile - self._low[group]
                 places *= self._stretch[group]
                 places += _NUDGE
@@ -197,7 +197,7 @@ class _ZOrderCurve:
                 # `sum` would add a lone row's terms in another order.
                 for place in places:
                     position += place
-            positions[block] = position * 2.0**_FRACTION_BITS
+            positions[batch] = position * 2.0**_FRACTION_BITS
         return positions
 
 

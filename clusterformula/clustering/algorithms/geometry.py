@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import BLOCK_CELLS, Bools, Floats, Ints, blocks, is_uniform
+from clusterformula.arrays import BATCH_NUMBERS, Bools, Floats, Ints, batches, is_uniform
 from clusterformula.clustering.algorithms.distinct import Table, WeightedRows, tiles
 
 # Floats span about 1e-308 to 1e308, so lengths within these bounds can be squared and summed.
@@ -27,7 +27,7 @@ _SMALLEST_COUNT = 1.5
 # Neighbouring rows share a cluster, so each addition would wait for the last. Spreading them over
 # lanes lets the processor overlap them. The number is empirical (section `kmeans`).
 _LANES = 4
-_LANE_OF = np.arange(BLOCK_CELLS) % _LANES
+_LANE_OF = np.arange(BATCH_NUMBERS) % _LANES
 
 # The widest ranges, as shares of the values' size, that count as rounding error. They allow for
 # a short sum, and are no wider because real differences at a large offset look the same.
@@ -61,10 +61,10 @@ class Moments(NamedTuple):
         unit = np.where(high > low, high / 2 - low / 2, 1.0)
         mean = np.zeros(len(values))
         mean_square = np.zeros(len(values))
-        for block in blocks(values.shape[1], len(values)):
-            deviations = values[:, block] - origin[:, None]
+        for batch in batches(values.shape[1], len(values)):
+            deviations = values[:, batch] - origin[:, None]
             deviations /= unit[:, None]
-            weighted = deviations * (weights[block] / weight)
+            weighted = deviations * (weights[batch] / weight)
             mean += weighted.sum(axis=1)
             mean_square += np.einsum("ij,ij->i", weighted, deviations)
         return cls(
@@ -110,8 +110,8 @@ class Moments(NamedTuple):
 def cluster_centers(rows: WeightedRows, labels: Ints, k: int) -> tuple[Floats, Floats]:
     """Each cluster's mean, shape (k, columns), and weight. Sums start from one of its members."""
     member = np.zeros(k, dtype=np.intp)
-    for block in blocks(len(labels)):
-        member[labels[block]] = np.arange(block.start, block.stop)
+    for batch in batches(len(labels)):
+        member[labels[batch]] = np.arange(batch.start, batch.stop)
     origins = rows.values.T[member]
     return shifted_centers(origins, pulls(rows, labels, origins))
 
@@ -121,11 +121,11 @@ def pulls(rows: WeightedRows, labels: Ints, centers: Floats) -> Floats:
     k, columns = centers.shape
     totals = np.zeros((columns + 1, k * _LANES))
     uniform = is_uniform(rows.weights)
-    for block in blocks(len(labels), width=2):
-        owner = labels[block].astype(np.intp)
-        weights = None if uniform else rows.weights[block]
+    for batch in batches(len(labels), width=2):
+        owner = labels[batch].astype(np.intp)
+        weights = None if uniform else rows.weights[batch]
         slot = owner * _LANES + _LANE_OF[: len(owner)]
-        for group, tile in tiles(rows.values, block):
+        for group, tile in tiles(rows.values, batch):
             offsets = tile - centers.T[group].take(owner, axis=1, mode="clip")
             if weights is not None:
                 offsets *= weights
@@ -149,13 +149,13 @@ def center_distances(values: Table, labels: Ints, centers: Floats, scales: Float
     """Each row's distance from its own centre."""
     distances = np.empty(len(labels))
     shrink = 1 / scales[:, None]
-    for block in blocks(len(labels), len(scales)):
-        offsets = centers.T.take(labels[block].astype(np.intp), axis=1, mode="clip")
-        for group, tile in tiles(values, block):
+    for batch in batches(len(labels), len(scales)):
+        offsets = centers.T.take(labels[batch].astype(np.intp), axis=1, mode="clip")
+        for group, tile in tiles(values, batch):
             offsets[group] -= tile
         offsets *= shrink
         with np.errstate(over="ignore"):
-            lengths = np.sqrt(np.einsum("ij,ij->j", offsets, offsets), out=distances[block])
+            lengths = np.sqrt(np.einsum("ij,ij->j", offsets, offsets), out=distances[batch])
         # Squares leave the range of floats long before the distances do.
         extreme = np.flatnonzero((lengths > _LONGEST) | (lengths < _SHORTEST))
         if len(extreme):

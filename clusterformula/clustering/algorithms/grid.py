@@ -25,7 +25,7 @@ from scipy.sparse import csc_array
 from clusterformula.arrays import (
     Floats,
     Ints,
-    blocks,
+    batches,
     is_uniform,
     run_starts,
     run_totals,
@@ -48,7 +48,7 @@ _PACKED_BITS = 50
 _FEW_AMOUNTS = 4000
 _FEW_TERMS = 1_500_000
 _TERMS_TO_CLEAR = 12
-# A block's product has at most `BLOCK_CELLS` times so many terms. OpenBLAS would copy the factors
+# A batch's product has at most `BATCH_NUMBERS` times so many terms. OpenBLAS would copy the factors
 # of a larger one and spread it over threads, at a loss.
 _TERMS_PER_ENTRY = 14
 
@@ -118,8 +118,8 @@ class Grid:
         """Squared distances, shape (..., points), from grid centres, shape (..., columns)."""
         factors = self._factors(centers).reshape(-1, self.columns + 2)
         distances = np.empty((len(factors), self.size))
-        for block in self._blocks(len(factors)):
-            np.matmul(factors, self._augmented[:, block], out=distances[:, block])
+        for batch in self._batches(len(factors)):
+            np.matmul(factors, self._augmented[:, batch], out=distances[:, batch])
         return distances.reshape(*centers.shape[:-1], self.size)
 
     def errors(self, totals: Floats) -> Floats:
@@ -134,10 +134,10 @@ class Grid:
         factors = self._packed_factors(centers)[..., :-1]
         factors = (factors[1:] - factors[0]).reshape(-1, self.columns + 1)
         labels = np.empty((runs, self.size), dtype=np.int64)
-        for block in self._blocks(len(factors)):
-            scores = factors @ self._augmented[:-1, block]
-            scores = scores.reshape(self.k - 1, runs, block.stop - block.start)
-            labels[:, block] = np.minimum.reduce(scores, axis=0, initial=0.0)
+        for batch in self._batches(len(factors)):
+            scores = factors @ self._augmented[:-1, batch]
+            scores = scores.reshape(self.k - 1, runs, batch.stop - batch.start)
+            labels[:, batch] = np.minimum.reduce(scores, axis=0, initial=0.0)
         labels &= self._packing - 1
         return labels
 
@@ -146,13 +146,13 @@ class Grid:
         first = np.empty(self.size)
         second = np.empty(self.size)
         factors = self._packed_factors(centers[None])[:, 0]
-        for block in self._blocks(self.k):
-            scores = factors @ self._augmented[:, block]
-            np.minimum.reduce(scores, axis=0, out=first[block])
+        for batch in self._batches(self.k):
+            scores = factors @ self._augmented[:, batch]
+            np.minimum.reduce(scores, axis=0, out=first[batch])
             width = scores.shape[1]
-            winners = self._labels(first[block]) * width + np.arange(width)
+            winners = self._labels(first[batch]) * width + np.arange(width)
             scores.ravel()[winners] = np.inf
-            np.minimum.reduce(scores, axis=0, out=second[block])
+            np.minimum.reduce(scores, axis=0, out=second[batch])
         return self._labels(first), first / self._packing, second / self._packing
 
     def totals(self, labels: Ints) -> Floats:
@@ -200,8 +200,8 @@ class Grid:
         factors[..., -2] += self._levels
         return factors
 
-    def _blocks(self, centers: int) -> Iterator[slice]:
-        return blocks(self.size, max(centers, centers * (self.columns + 2) // _TERMS_PER_ENTRY))
+    def _batches(self, centers: int) -> Iterator[slice]:
+        return batches(self.size, max(centers, centers * (self.columns + 2) // _TERMS_PER_ENTRY))
 
     def _labels(self, packed: Floats) -> Ints:
         labels = packed.astype(np.int64)
@@ -399,11 +399,11 @@ def _running_mass(row_weights: Floats, labels: Ints, distances: Floats, k: int) 
     # Small clusters get extra draws, or an outlier that is itself a centre would be missed.
     by_cluster = _SHARE_BY_CLUSTER / k / np.where(sizes > 0, sizes, np.inf)
     mass_per_weight = _WEIGHT_PER_ERROR * (by_row + by_cluster)
-    for block in blocks(len(mass)):
-        by_weight = mass_per_weight.take(labels[block])
+    for batch in batches(len(mass)):
+        by_weight = mass_per_weight.take(labels[batch])
         if weights is not None:
-            by_weight *= weights[block]
-        mass[block] += by_weight
+            by_weight *= weights[batch]
+        mass[batch] += by_weight
     return np.cumsum(mass, out=mass)
 
 

@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 
-from clusterformula.arrays import Bools, Floats, Ints, blocks, totals_by
+from clusterformula.arrays import Bools, Floats, Ints, batches, totals_by
 from clusterformula.clustering.algorithms.distinct import WeightedRows
 from clusterformula.clustering.algorithms.geometry import balanced_frame, in_frame
 from clusterformula.errors import ClusterFormulaError
@@ -124,8 +124,8 @@ class Merges(NamedTuple):
 
 def _round_for_ties(distances: Floats) -> Floats:
     """Round in place to about ten digits, so ties survive rounding error and a change of unit."""
-    for block in blocks(distances.size):
-        bits = distances.reshape(-1)[block].view(np.int64)
+    for batch in batches(distances.size):
+        bits = distances.reshape(-1)[batch].view(np.int64)
         bits += 1 << (_SPARE_BITS - 1)
         bits &= -(1 << _SPARE_BITS)
     return distances
@@ -348,9 +348,9 @@ class _Clusters:
 
     def _search_all(self, queries: Ints, pool: Ints) -> None:
         candidates = self.centers.take(pool, axis=0)
-        for block in blocks(len(queries), len(pool)):
-            squared = cdist(self.centers[queries[block]], candidates, "sqeuclidean")
-            self._keep_cheapest(queries[block], np.broadcast_to(pool, squared.shape), squared)
+        for batch in batches(len(queries), len(pool)):
+            squared = cdist(self.centers[queries[batch]], candidates, "sqeuclidean")
+            self._keep_cheapest(queries[batch], np.broadcast_to(pool, squared.shape), squared)
 
     def _search_tree(self, queries: Ints, pool: Ints, threshold: float) -> Floats:
         """Search until no cluster of at least `threshold` weight could have been missed.
@@ -362,12 +362,12 @@ class _Clusters:
         unsure = np.arange(len(queries))
         count = _NEIGHBOURS
         while len(unsure):
-            for block in blocks(len(unsure), count):
-                asking = queries[unsure[block]]
+            for batch in batches(len(unsure), count):
+                asking = queries[unsure[batch]]
                 distances, found = tree.query(self.centers[asking], count)
                 squared = np.square(distances)
                 self._keep_cheapest(asking, pool[found], squared)
-                searched[unsure[block]] = np.inf if count == len(pool) else squared[:, -1]
+                searched[unsure[batch]] = np.inf if count == len(pool) else squared[:, -1]
             unsure = unsure[self._could_improve(queries[unsure], searched[unsure], threshold)]
             count = min(_NEIGHBOUR_GROWTH * count, len(pool))
         return searched

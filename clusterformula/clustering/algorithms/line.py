@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, blocks, is_uniform, weighted_sum
+from clusterformula.arrays import Floats, Ints, batches, is_uniform, weighted_sum
 
 # Empirical, and for speed alone (section `line`): both trade NumPy's calls against their size.
 # Up to this many pairs of cuts are all tried at once.
@@ -215,10 +215,10 @@ class _SumCurve:
         unit = 2.0 ** np.clip(exponent, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
         total = np.zeros(len(values) + 1)
         sum_of_squares = 0.0
-        for block in blocks(len(values)):
-            offsets = values[block] * (1 / unit) - values[middle] / unit
-            weighted = offsets if running_weight is None else offsets * weights[block]
-            total[1:][block] = weighted
+        for batch in batches(len(values)):
+            offsets = values[batch] * (1 / unit) - values[middle] / unit
+            weighted = offsets if running_weight is None else offsets * weights[batch]
+            total[1:][batch] = weighted
             sum_of_squares += weighted_sum(weighted, offsets)
         # From the median outwards, the sums stay small.
         np.negative(total[1 : middle + 1], out=total[:middle])

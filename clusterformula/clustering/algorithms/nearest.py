@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clusterformula.arrays import Floats, Ints, blocks
+from clusterformula.arrays import Floats, Ints, batches
 from clusterformula.clustering.algorithms.distinct import Table, tiles
 
 TIE = 1e-12
@@ -34,9 +34,9 @@ def between_breaks(values: Floats, breaks: Floats) -> Ints:
         return np.searchsorted(breaks, values).astype(np.int16)
     # Counting the breaks passed has no unpredictable branch, and beats a binary search.
     labels = np.zeros(len(values), dtype=np.int8)
-    for block in blocks(len(values), width=2):
-        part = np.ascontiguousarray(values[block])
-        counts = labels[block]
+    for batch in batches(len(values), width=2):
+        part = np.ascontiguousarray(values[batch])
+        counts = labels[batch]
         for boundary in breaks:
             counts += (part > boundary).view(np.int8)
     return labels
@@ -63,8 +63,8 @@ def nearest_center(values: Table, centers: Floats, scales: Floats) -> Nearest:
         second = _by_product(rows, centers, scales, precision=np.float64)
         labels[doubtful] = second.labels
         tied = np.flatnonzero(second.margins == 0)
-        for block in blocks(len(tied), len(rows)):
-            labels[doubtful[tied[block]]] = _by_bisectors(rows.T[tied[block]], centers, scales)
+        for batch in batches(len(tied), len(rows)):
+            labels[doubtful[tied[batch]]] = _by_bisectors(rows.T[tied[batch]], centers, scales)
     return Nearest(labels, margins)
 
 
@@ -101,10 +101,10 @@ def _by_product(
         # Against (row, 1), these give the squared distance less the row's own squared norm.
         squared_norms = np.einsum("ij,ij->i", offsets, offsets)
         factors = np.column_stack([-2 * offsets, squared_norms]).astype(precision)
-        for block in blocks(rows, width=max(k, columns) // 2):
-            augmented = np.empty((columns + 1, block.stop - block.start), dtype=precision)
+        for batch in batches(rows, width=max(k, columns) // 2):
+            augmented = np.empty((columns + 1, batch.stop - batch.start), dtype=precision)
             points = augmented[:-1]
-            for group, tile in tiles(values, block):
+            for group, tile in tiles(values, batch):
                 centered = tile - origin[group, None]
                 np.multiply(centered, shrink[group, None], out=points[group], casting="same_kind")
             augmented[-1] = 1.0
@@ -115,7 +115,7 @@ def _by_product(
             bits &= ~level_mask
             bits |= levels
             best = scores.min(axis=0)
-            labels[block] = best.view(signed) & level_mask
+            labels[batch] = best.view(signed) & level_mask
 
             # Read as unsigned, non-negative floats keep their order. Less one, the best's own 0
             # wraps round to last, which leaves the runner-up as the least.
@@ -127,8 +127,8 @@ def _by_product(
             error += np.abs(best, out=best)
             error *= relative_error
             is_certain = margin > error + _SMALLEST_MARGIN  # False for NaN too.
-            margins[block] = margin
-            margins[block][np.flatnonzero(~is_certain)] = 0.0
+            margins[batch] = margin
+            margins[batch][np.flatnonzero(~is_certain)] = 0.0
     return Nearest(labels, margins)
 
 

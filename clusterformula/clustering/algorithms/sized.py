@@ -16,7 +16,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from clusterformula.arrays import (
-    BLOCK_CELLS,
+    BATCH_NUMBERS,
     Bools,
     Floats,
     Ints,
@@ -445,7 +445,7 @@ class Search:
     def _stepped(self, sample: WeightedRows, runs: _Runs, steps: int) -> _Runs:
         # A batch's distances fit the processor's cache, where one run's do.
         width = max(len(sample.weights) * self._k // 2, 1)
-        size = BLOCK_CELLS // width + 1
+        size = BATCH_NUMBERS // width + 1
         batches = [runs.take(slice(at, at + size)) for at in range(0, len(runs.errors), size)]
         return _Runs.joined([self._batch_stepped(sample, batch, steps) for batch in batches])
 
