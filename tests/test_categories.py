@@ -241,7 +241,7 @@ def test_dask_refuses_a_level_that_a_reused_partition_lacks(shops):
 def test_byte_indicators_give_the_same_clusters(shops, monkeypatch):
     tables = [shops[["x", "town"]], shops[["town"]]]
     expected = [cf.assign(cf.kmeans(table), table) for table in tables]
-    monkeypatch.setattr("clusterformula.columns.categories._MOST_FLOAT_CELLS", 20)
+    monkeypatch.setattr("clusterformula.columns.categories._MOST_FLOATS", 20)
     for table, located in zip(tables, expected, strict=True):
         pd.testing.assert_frame_equal(cf.assign(cf.kmeans(table), table), located)
 

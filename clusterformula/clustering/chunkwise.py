@@ -24,9 +24,9 @@ from clusterformula.clustering.algorithms.distinct import WeightedRows, distinct
 from clusterformula.clustering.algorithms.geometry import Moments, pulls, shifted_centers
 from clusterformula.clustering.algorithms.grid import Sampler
 from clusterformula.clustering.algorithms.kmeans import rough_centers
+from clusterformula.clustering.extents import Extents
 from clusterformula.clustering.method import Method
 from clusterformula.clustering.partition import Partition
-from clusterformula.clustering.profile import Profile
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space
 from clusterformula.clustering.training import (
@@ -69,20 +69,20 @@ class _Tally(NamedTuple):
     """What a pass finds out about the clusters of one rule."""
 
     pulls: Floats
-    profile: Profile | None
+    extents: Extents | None
 
     def merged(self, other: "_Tally") -> "_Tally":
-        if self.profile is None or other.profile is None:
+        if self.extents is None or other.extents is None:
             return _Tally(self.pulls + other.pulls, None)
-        return _Tally(self.pulls + other.pulls, self.profile.merged(other.profile))
+        return _Tally(self.pulls + other.pulls, self.extents.merged(other.extents))
 
 
 class _Tallier(NamedTuple):
-    """Tallies a chunk. A profile takes several times as long as the rest."""
+    """Tallies a chunk. Extents take several times as long as the rest."""
 
     rule: Rule
     reader: _Reader
-    needs_profile: bool
+    needs_extents: bool
 
     def tally(self, chunk: Any) -> _Tally | None:
         rule = self.rule
@@ -91,20 +91,20 @@ class _Tallier(NamedTuple):
         if not len(values[0]):
             return None
         coordinates = rule.space.encode(values)
-        if self.needs_profile and len(coordinates) == 1:
-            rows = distinct_rows(coordinates, weights)  # Its profile needs them sorted.
+        if self.needs_extents and len(coordinates) == 1:
+            rows = distinct_rows(coordinates, weights)  # Its extents need them sorted.
         else:
             rows = WeightedRows.of(coordinates, weights)
         labels = rule.label_coordinates(rows.values)
         totals = pulls(rows, labels, rule.centers)
-        if not self.needs_profile:
+        if not self.needs_extents:
             return _Tally(totals, None)
         if len(coordinates) > 1:
-            # A profile's time goes by the number of runs of a label.
+            # The extents' time goes by the number of runs of a label.
             order = np.argsort(labels, kind="stable")
             rows = rows.take(order)
             labels = labels[order]
-        return _Tally(totals, Profile.of(rows, rule, labels))
+        return _Tally(totals, Extents.of(rows, rule, labels))
 
 
 def _tally_chunk(talliers: Mapping[str, _Tallier], chunk: Any) -> dict[str, _Tally]:
@@ -237,10 +237,10 @@ def learn_partitions(
     *,
     only_labels: bool = False,
 ) -> dict[str, Partition]:
-    """A partition for each sketch, with a profile of all the rows. They share their passes.
+    """A partition for each sketch, with the extents of all the rows. They share their passes.
 
     A fold needs `only_labels`. Where its sample locates the centres well, that takes no pass, and
-    the profile is the sample's.
+    the extents are the sample's.
     """
     sketches = {key: _as_sketch(chunks, own, readers[key]) for key, own in summaries.items()}
     partitions = {key: sketch.partition() for key, sketch in sketches.items()}
@@ -254,18 +254,18 @@ def learn_partitions(
         talliers = {}
         for key, rule in rules.items():
             # Unless they were given, the sample's centres move, and this pass is not the last.
-            needs_profile = passes_made > 0 or sketches[key].method.is_fixed
-            talliers[key] = _Tallier(rule, readers[key], needs_profile)
+            needs_extents = passes_made > 0 or sketches[key].method.is_fixed
+            talliers[key] = _Tallier(rule, readers[key], needs_extents)
         rules = {}
         tallies = chunks.reduce(partial(_tally_chunk, talliers), _merge_tallies)
         for key, tally in tallies.items():
             rule = talliers[key].rule
             refined, saving = _refined(sketches[key], rule, tally.pulls)
-            if tally.profile is None:
+            if tally.extents is None:
                 rules[key] = refined or rule
                 continue
-            partitions[key] = replace(partitions[key], rule=rule, profile=tally.profile)
-            is_worthwhile = saving > _WORTH_ANOTHER_PASS * tally.profile.within_ss.sum()
+            partitions[key] = replace(partitions[key], rule=rule, extents=tally.extents)
+            is_worthwhile = saving > _WORTH_ANOTHER_PASS * tally.extents.within_ss.sum()
             if refined is not None and (passes_made == 0 or is_worthwhile):
                 rules[key] = refined
     for key, sketch in sketches.items():

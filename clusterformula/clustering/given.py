@@ -68,7 +68,7 @@ class GivenBreaks(Method, tag="given breaks"):
         return Breaks(space, means, self.encoded_breaks(space))
 
     def check_partition(self, partition: Partition) -> None:
-        empty = np.flatnonzero(partition.profile.sizes == 0)
+        empty = np.flatnonzero(partition.extents.sizes == 0)
         if not len(empty):
             return
         (kind,) = partition.space.kinds

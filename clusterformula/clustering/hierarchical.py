@@ -13,9 +13,9 @@ import numpy as np
 from clusterformula.clustering.algorithms.distinct import WeightedRows
 from clusterformula.clustering.algorithms.hierarchy import LINKAGES, Merges, build_tree
 from clusterformula.clustering.centroids import Turned, turned
+from clusterformula.clustering.extents import Tree
 from clusterformula.clustering.method import Learner, Method, RowLearner
 from clusterformula.clustering.options import check_option, conflict_error
-from clusterformula.clustering.profile import Tree
 from clusterformula.clustering.rules import Breaks, NearestRow, midpoints
 from clusterformula.clustering.training import Clustering, Training
 

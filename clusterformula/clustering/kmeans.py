@@ -58,7 +58,7 @@ class KMeans(Method, tag="k-means"):
         for offset in range(1, _TRIES_ON_A_SAMPLE):
             reseeded = replace(self, seed=self.seed + offset)
             tries.append(reseeded.learner_of(sample).partition(first.k))
-        return min(tries, key=lambda partition: partition.profile.within_ss.sum())
+        return min(tries, key=lambda partition: partition.extents.within_ss.sum())
 
     def refined(self, space: Space, means: Floats) -> Rule:
         """Lloyd's step."""
@@ -108,7 +108,7 @@ class MinSizeKMeans(KMeans, tag="k-means with a minimum size"):
     def for_samples_of(self, partition: Partition) -> Method:
         share = self.min_size
         if share >= 1:
-            share /= float(partition.profile.sizes.sum())
+            share /= float(partition.extents.sizes.sum())
         return _InSamples(**self.to_state(), share=share)
 
     def check_chunkwise(self) -> None:

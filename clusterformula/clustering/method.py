@@ -16,6 +16,7 @@ from clusterformula.arrays import Floats
 from clusterformula.clustering.algorithms.distinct import WeightedRows
 from clusterformula.clustering.algorithms.geometry import Moments
 from clusterformula.clustering.centroids import count_separate_groups
+from clusterformula.clustering.extents import Extents, Tree
 from clusterformula.clustering.options import (
     MOST_CLUSTERS,
     check_k,
@@ -23,7 +24,6 @@ from clusterformula.clustering.options import (
     name_count_error,
 )
 from clusterformula.clustering.partition import Partition
-from clusterformula.clustering.profile import Profile, Tree
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Scale, Space, checked_scale
 from clusterformula.clustering.training import Clustering, TooFewRowsError, Training, training_rows
@@ -50,7 +50,7 @@ class Learner(Protocol):
         """The rule alone, which is all that a fold needs."""
 
     def partition(self, k: int | None = None) -> Partition:
-        """The rule, with a profile of the training rows."""
+        """The rule, with the extents of the training rows."""
 
 
 class _DenoisedLearner:
@@ -69,7 +69,7 @@ class _DenoisedLearner:
 
     def partition(self, k: int | None = None) -> Partition:
         partition = self._learner.partition(k)
-        return replace(partition, profile=Profile.of(self._given, partition.rule))
+        return replace(partition, extents=Extents.of(self._given, partition.rule))
 
 
 class _UnitLearner:
@@ -241,7 +241,7 @@ class Method:
         """Refuse options that cannot be learned chunk by chunk."""
 
     def check_partition(self, partition: Partition) -> None:
-        """Refuse a result, once its profile covers all the chunks."""
+        """Refuse a result, once its extents cover all the chunks."""
 
     def partition_of_sample(self, sample: Training) -> Partition:
         """Where learning chunk by chunk starts."""
@@ -310,7 +310,7 @@ class RowLearner:
         return Partition(
             method=description,
             rule=clustering.rule,
-            profile=Profile.of(self.training.rows, clustering.rule, clustering.labels),
+            extents=Extents.of(self.training.rows, clustering.rule, clustering.labels),
             tree=self.tree_of(clustering),
             names=self.names_of(clustering),
         )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clusterformula.arrays import Floats, Ints
-from clusterformula.clustering.profile import Profile, Tree
+from clusterformula.clustering.extents import Extents, Tree
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space, layout
 from clusterformula.columns import Category, ColumnKind
@@ -43,33 +43,33 @@ def has_ranges(rule: Rule) -> bool:
 
 
 def range_values(space: Space, ends: Floats) -> Floats:
-    """A profile's `low` or `high` on one column, as its values. An empty cluster has NaN."""
+    """The extents' `low` or `high` on one column, as its values. An empty cluster has NaN."""
     ends = np.where(np.isfinite(ends), ends, np.nan)
     if space.circle is not None:
         return space.circle.shown(ends[:, 0])
     return space.decode(ends)[0]
 
 
-def _range_texts(space: Space, profile: Profile) -> list[str]:
+def _range_texts(space: Space, extents: Extents) -> list[str]:
     """Each cluster's range on one column, with as few digits as keep the ranges apart."""
-    lower, upper = range_end_texts(space, profile, _DIGITS.start)
+    lower, upper = range_end_texts(space, extents, _DIGITS.start)
     return list(map(space.kinds[0].range_text, lower, upper))
 
 
-def own_ranges(space: Space, profile: Profile) -> tuple[Floats, Floats]:
+def own_ranges(space: Space, extents: Extents) -> tuple[Floats, Floats]:
     """The `range_values` of both ends, in the units of the column's own variable."""
-    ends = range_values(space, np.concatenate([profile.low, profile.high]))
+    ends = range_values(space, np.concatenate([extents.low, extents.high]))
     transform = space.kinds[0].transform
     if transform is not None:
         ends = transform.invert_observed(ends)
-    return ends[: len(profile.low)], ends[len(profile.low) :]
+    return ends[: len(extents.low)], ends[len(extents.low) :]
 
 
-def break_texts(space: Space, profile: Profile, breaks: Floats) -> list[str]:
+def break_texts(space: Space, extents: Extents, breaks: Floats) -> list[str]:
     """Boundaries on a line, in own units. Rounded down, but never past a training row."""
     (kind,) = space.kinds
     breaks = kind.in_own_units(breaks)
-    highest_below = np.fmin(own_ranges(space, profile)[1][:-1], breaks)
+    highest_below = np.fmin(own_ranges(space, extents)[1][:-1], breaks)
     for digits in range(_FEWEST_DIGITS_IN_A_TABLE, _DIGITS.stop):
         rounded = kind.rounded_outwards(breaks, digits, is_upper=False)
         if (rounded >= highest_below).all():
@@ -78,15 +78,15 @@ def break_texts(space: Space, profile: Profile, breaks: Floats) -> list[str]:
 
 
 def range_end_texts(
-    space: Space, profile: Profile, fewest_digits: int = _FEWEST_DIGITS_IN_A_TABLE
+    space: Space, extents: Extents, fewest_digits: int = _FEWEST_DIGITS_IN_A_TABLE
 ) -> tuple[list[str], list[str]]:
     """The lower and the upper end of each cluster on one column. An empty cluster has none.
 
     Rounded outwards, so that a range holds its rows, and finely enough that no two meet.
     """
     (kind,) = space.kinds
-    has_rows = profile.sizes > 0
-    low, high = (ends[has_rows] for ends in own_ranges(space, profile))
+    has_rows = extents.sizes > 0
+    low, high = (ends[has_rows] for ends in own_ranges(space, extents))
     for digits in range(fewest_digits, _DIGITS.stop):
         lower = kind.rounded_outwards(low, digits, is_upper=False)
         upper = kind.rounded_outwards(high, digits, is_upper=True)
@@ -94,9 +94,9 @@ def range_end_texts(
         if space.circle is None:
             are_apart = bool((upper[:-1] < lower[1:]).all())
         else:
-            lengths = (profile.high[has_rows] - profile.low[has_rows])[:, 0]
+            lengths = (extents.high[has_rows] - extents.low[has_rows])[:, 0]
             widened = lengths + (low - lower) + (upper - high)
-            are_apart = arcs_overlap(space, profile) or _are_apart(space.circle, lower, widened)
+            are_apart = arcs_overlap(space, extents) or _are_apart(space.circle, lower, widened)
         if are_apart and np.isfinite(ends).all():
             break
     texts = np.full((2, len(has_rows)), "", dtype=object)
@@ -104,12 +104,12 @@ def range_end_texts(
     return texts[0].tolist(), texts[1].tolist()
 
 
-def arcs_overlap(space: Space, profile: Profile) -> bool:
+def arcs_overlap(space: Space, extents: Extents) -> bool:
     """A very wide cluster can reach round both sides of a tight one."""
     if space.circle is None:
         return False
-    low = profile.low[profile.sizes > 0, 0]
-    high = profile.high[profile.sizes > 0, 0]
+    low = extents.low[extents.sizes > 0, 0]
+    high = extents.high[extents.sizes > 0, 0]
     return not _are_apart(space.circle, low, high - low)
 
 
@@ -153,25 +153,25 @@ def shortened(text: str, width: int, others: Sequence[str] = ()) -> str:
     return cut(text, min(heads, key=clashes))
 
 
-def cluster_names(rule: Rule, profile: Profile, width: int) -> list[str]:
+def cluster_names(rule: Rule, extents: Extents, width: int) -> list[str]:
     """The most telling kind of name that fits for every cluster."""
-    for names in _candidates(rule, profile, width):
+    for names in _candidates(rule, extents, width):
         if len(set(names)) == rule.k and max(map(len, names)) <= width:
             return names
     return _numbered(rule.k)
 
 
-def _candidates(rule: Rule, profile: Profile, width: int) -> Iterator[list[str]]:
+def _candidates(rule: Rule, extents: Extents, width: int) -> Iterator[list[str]]:
     space = rule.space
     (kind, *others) = space.kinds
-    is_full = profile.sizes.all()
+    is_full = extents.sizes.all()
     numbers = _numbered(rule.k)
-    if has_ranges(rule) and is_full and not arcs_overlap(space, profile):
-        ranges = _range_texts(space, profile)
+    if has_ranges(rule) and is_full and not arcs_overlap(space, extents):
+        ranges = _range_texts(space, extents)
         yield _after_column(kind, ranges, width)
         yield ranges
     elif not others and type(kind) is Category and is_full:
-        texts = _level_texts(kind, rule.centers, profile)
+        texts = _level_texts(kind, rule.centers, extents)
         yield _after_column(kind, _told_apart(texts), width)
         yield texts
     centers = _center_texts(space, rule.centers)
@@ -183,7 +183,7 @@ def _candidates(rule: Rule, profile: Profile, width: int) -> Iterator[list[str]]
             f"{number} near " + ", ".join(map(str.__add__, columns, own))
             for number, *own in zip(numbers, *centers, strict=True)
         ]
-    traits = _traits(rule, profile.sizes)
+    traits = _traits(rule, extents.sizes)
     yield [
         _with_traits(number, own, space.own_names, width)
         for number, own in zip(numbers, traits, strict=True)
@@ -195,9 +195,9 @@ def _after_column(kind: ColumnKind, texts: list[str], width: int) -> list[str]:
     return [f"{shortened(kind.own_name, room)} {text}" for text in texts]
 
 
-def _level_texts(kind: Category, centers: Floats, profile: Profile) -> list[str]:
-    if np.isin([profile.low, profile.high], (0, 1)).all():
-        return [kind.phrase(is_present) for is_present in profile.high > 0]
+def _level_texts(kind: Category, centers: Floats, extents: Extents) -> list[str]:
+    if np.isin([extents.low, extents.high], (0, 1)).all():
+        return [kind.phrase(is_present) for is_present in extents.high > 0]
     # Units that move between levels can give every cluster all of them.
     return [f"{kind.levels[shares.argmax()]} ({shares.max():.0%})" for shares in centers]
 

@@ -1,6 +1,6 @@
 """The one fitted state: engines store it, tables read it, JSON holds it.
 
-A `Partition` is a rule and a profile of the training rows, with any tree, units and names. It
+A `Partition` is a rule and the extents of the training rows, with any tree, units and names. It
 never changes, and its arrays are read-only. Its tables come from `tables.py`, its default names
 from `naming.py`, and its JSON from `storage.py`.
 """
@@ -14,8 +14,8 @@ import pandas as pd
 
 from clusterformula.arrays import Ints
 from clusterformula.clustering import naming, storage, tables
+from clusterformula.clustering.extents import Extents, Tree
 from clusterformula.clustering.options import checked_names, name_count_error
-from clusterformula.clustering.profile import Profile, Tree
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.space import Space
 from clusterformula.clustering.units import Membership, UnitRule, dask_units_error
@@ -73,14 +73,14 @@ class Partition(Storable, tag="partition"):
 
     method: str
     rule: Rule
-    profile: Profile
+    extents: Extents
     tree: Tree | None = None
     membership: Membership | None = None
     names: tuple[str, ...] | None = None
     """The names that were given for the clusters, by level, or None."""
 
     def __post_init__(self) -> None:
-        arrays = [self.space.scales, *self.rule.to_state().values(), *self.profile]
+        arrays = [self.space.scales, *self.rule.to_state().values(), *self.extents]
         if self.tree is not None:
             arrays += self.tree.dendrogram
         for array in arrays:
@@ -125,7 +125,7 @@ class Partition(Storable, tag="partition"):
     @property
     def sizes(self) -> "pd.Series[Any]":
         """Training rows per cluster, or their total weight. With ``unit=``, its units."""
-        return pd.Series(naming.as_counts(self.profile.sizes), index=self.levels, name="size")
+        return pd.Series(naming.as_counts(self.extents.sizes), index=self.levels, name="size")
 
     @property
     def units(self) -> "pd.Series[int] | None":
@@ -151,12 +151,12 @@ class Partition(Storable, tag="partition"):
     @property
     def within_ss(self) -> "pd.Series[float]":
         """Each cluster's sum of squared distances from its centre, in the space clustered."""
-        return pd.Series(self.profile.within_ss.copy(), index=self.levels, name="within_ss")
+        return pd.Series(self.extents.within_ss.copy(), index=self.levels, name="within_ss")
 
     @property
     def between_ss(self) -> float:
         """The centres' weighted sum of squared distances from their mean, in that space."""
-        return self.space.sum_of_squares(self.rule.centers, self.profile.sizes)
+        return self.space.sum_of_squares(self.rule.centers, self.extents.sizes)
 
     @property
     def breaks(self) -> Any:
@@ -217,7 +217,7 @@ class Partition(Storable, tag="partition"):
     def to_json(self) -> str:
         """The partition as versioned JSON, exact to the bit."""
         return storage.dump(
-            self.method, self.rule, self.profile, self.tree, self.membership, self.names
+            self.method, self.rule, self.extents, self.tree, self.membership, self.names
         )
 
     @classmethod
@@ -283,7 +283,7 @@ class Partition(Storable, tag="partition"):
 
         :meta private:
         """
-        return tables.locations(self.rule, self.profile, columns, self.label(columns), self.names)
+        return tables.locations(self.rule, self.extents, columns, self.label(columns), self.names)
 
     def describe(self, width: int | None = None) -> list[str]:
         """A name for each cluster: as given, or else its range or what sets it apart.
@@ -294,14 +294,14 @@ class Partition(Storable, tag="partition"):
             return list(self.names)
         if width is None:
             width = naming.LONGEST_NAME - len(f" ({naming.tag(self.k, self.tree)})")
-        return naming.cluster_names(self.rule, self.profile, width)
+        return naming.cluster_names(self.rule, self.extents, width)
 
     def geometry(self) -> pd.DataFrame:
         """Any given names, centres and, for one column, training ranges and boundaries.
 
         :meta private:
         """
-        return tables.geometry(self.rule, self.profile, self.names)
+        return tables.geometry(self.rule, self.extents, self.names)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Partition):
@@ -311,7 +311,7 @@ class Partition(Storable, tag="partition"):
     def _comparable(self) -> str:
         """Without what version 1 did not record, so that its files equal the same clusters now."""
         named = self.rename({name: name for name in self.columns})
-        return replace(named, profile=self.profile.with_outer_ranges()).to_json()
+        return replace(named, extents=self.extents.with_outer_ranges()).to_json()
 
     def __hash__(self) -> int:
         return hash((*self.columns, self.rule.centers.tobytes()))
@@ -325,7 +325,7 @@ class Partition(Storable, tag="partition"):
     def _report(self) -> Report:
         return tables.report(
             self.rule,
-            self.profile,
+            self.extents,
             method=self.method,
             membership=self.membership,
             names=self.names,

@@ -1,8 +1,8 @@
 """k-means for the many clusterings of a choice of k: one summary of the rows serves every k.
 
-`quickened` gives a method that searches such a summary: shared candidate cuts on one column, cells
+`quickened` gives a method that searches such a summary: shared candidate cuts on one column, boxes
 on a few, and a weighted sample on many. Its clusters are nearly as good as a full search's, but
-not the same, so they serve only folds. The bootstrap uses `cells_for` too.
+not the same, so they serve only folds. The bootstrap uses `boxes_for` too.
 """
 
 from collections.abc import Sequence
@@ -33,12 +33,12 @@ from clusterformula.clustering.training import Clustering, Training
 # The error is estimated on so many rows a cluster, drawn from so many times as many.
 _PILOT_ROWS_PER_CLUSTER = 40
 _SPACED_PER_PILOT_ROW = 100
-# A grid is fine enough with this share of the cells wanted, and is refined at most so many times.
+# A grid is fine enough with this share of the boxes wanted, and is refined at most so many times.
 _NEARLY = 0.7
 _MOST_REFINEMENTS = 8
-# With a cell for fewer rows than this, too little is saved.
-_FEWEST_ROWS_PER_CELL = 2
-# Irrational, so that round numbers never sit on a cell's edge.
+# With a box for fewer rows than this, too little is saved.
+_FEWEST_ROWS_PER_BOX = 2
+# Irrational, so that round numbers never sit on a box's edge.
 _NUDGE = 2**0.5 - 1
 # 2**64 over the golden ratio. A product with it depends on all the lower bits of the other factor.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -46,7 +46,7 @@ _MIXING_SHIFT = np.uint64(32)
 
 # Empirical (section `many`): each keeps the objective within about 0.1% of a search on all rows.
 _CUTS_PER_CLUSTER = 60
-_CELLS_PER_CLUSTER = 180
+_BOXES_PER_CLUSTER = 180
 _BLUR = 0.025
 _SAMPLED_PER_CLUSTER = 3000
 # A larger table gets a finer summary, since its held-out rows can tell smaller errors apart.
@@ -55,59 +55,59 @@ _GROWTH = 0.62
 _WANTED_ONE_IN = 2
 
 
-class RowCells(NamedTuple):
+class RowBoxes(NamedTuple):
     means: WeightedRows
     """In no particular order."""
     of_row: Ints
-    """Each row's cell."""
+    """Each row's box."""
     width: float
-    """Of a cell, in scaled units."""
+    """Of a box, in scaled units."""
 
     def distinct(self) -> WeightedRows:
         """The means in the order that the searches expect."""
         return distinct_rows(*self.means)
 
-    def sorted(self) -> "RowCells":
+    def sorted(self) -> "RowBoxes":
         """With `distinct` as the means."""
         means = self.distinct()
         positions = distinct_positions(self.means.values, means.values)
-        return RowCells(means, positions[self.of_row], self.width)
+        return RowBoxes(means, positions[self.of_row], self.width)
 
 
-def cells_for(
+def boxes_for(
     rows: WeightedRows, scales: Floats, *, k: int, count: float, blur: float
-) -> RowCells | None:
-    """Small cells of neighbouring rows, on which k-means behaves as it does on the rows.
+) -> RowBoxes | None:
+    """Small boxes of neighbouring rows, on which k-means behaves as it does on the rows.
 
     There are at least about `count`, or None is returned if that would save little. The sum of
     squares within them is at most about the share `blur` of that within `k` clusters.
 
     Idea: lay a square grid over the scaled rows, and replace the rows of each square by their mean
     and total weight. The squares' width follows the error that k clusters leave, and not the
-    table's range, so an outlier gets a cell of its own and costs the other rows nothing.
+    table's range, so an outlier gets a box of its own and costs the other rows nothing.
 
-    Invariant: for clusters made of whole cells, the means are those of the rows, and the objective
-    is less by a constant: the sum of squares within cells.
+    Invariant: for clusters made of whole boxes, the means are those of the rows, and the objective
+    is less by a constant: the sum of squares within boxes.
 
     Complexity: O(n d) for each of a few widths tried.
 
     Source: Har-Peled and Mazumdar (2004), "On coresets for k-means and k-median clustering".
     """
-    most = len(rows.weights) / _FEWEST_ROWS_PER_CELL
+    most = len(rows.weights) / _FEWEST_ROWS_PER_BOX
     if count > most:
         return None
     dimensions = int(np.isfinite(scales).sum())
-    # Rows spread evenly over a cell have a variance of width**2 / 12 in each coordinate.
+    # Rows spread evenly over a box have a variance of width**2 / 12 in each coordinate.
     width = _usual_distance(rows, scales, k) * (12 * blur / dimensions) ** 0.5
     if not width > 0:
         return None
     for _ in range(_MOST_REFINEMENTS):
-        of_row, keys = pd.factorize(_cell_keys(rows.values, scales, width), size_hint=int(count))
+        of_row, keys = pd.factorize(_box_keys(rows.values, scales, width), size_hint=int(count))
         if len(keys) > most:
             return None
         if len(keys) >= _NEARLY * count:
             means, weights = cluster_centers(rows, of_row, len(keys))
-            return RowCells(WeightedRows(np.ascontiguousarray(means.T), weights), of_row, width)
+            return RowBoxes(WeightedRows(np.ascontiguousarray(means.T), weights), of_row, width)
         width *= (len(keys) / count) ** (1 / dimensions)
     return None
 
@@ -127,7 +127,7 @@ def _usual_distance(rows: WeightedRows, scales: Floats, k: int) -> float:
     return largest * float(np.sqrt(weighted_sum(np.square(distances / largest), shares)))
 
 
-def _cell_keys(values: Floats, scales: Floats, width: float) -> Ints:
+def _box_keys(values: Floats, scales: Floats, width: float) -> Ints:
     """A 64-bit hash of each row's place on the grid."""
     origin = typical_row(values)
     keys = np.zeros(values.shape[1], dtype=np.uint64)
@@ -143,7 +143,7 @@ def _cell_keys(values: Floats, scales: Floats, width: float) -> Ints:
     return keys
 
 
-def can_use_cells(method: Method) -> TypeGuard[KMeans]:
+def can_use_boxes(method: Method) -> TypeGuard[KMeans]:
     """A minimum size, or a tree, depends on more than the means and weights of nearby rows."""
     return type(method) is KMeans and method.effort == "standard"
 
@@ -153,7 +153,7 @@ def quickened(method: Method, counts: Sequence[int], exact_up_to: int) -> Method
 
     It is the same as `method` on up to `exact_up_to` distinct rows.
     """
-    if not can_use_cells(method):
+    if not can_use_boxes(method):
         return method
     return _QuickKMeans(**method.to_state(), counts=counts, exact_up_to=exact_up_to)
 
@@ -205,12 +205,12 @@ class _SummaryLearner(RowLearner):
 
     @cached_property
     def _summary(self) -> Training:
-        """In many columns the cells are too many, or no fewer than the rows, and are sampled."""
+        """In many columns the boxes are too many, or no fewer than the rows, and are sampled."""
         rows, space = self.training
-        count = self._size(_CELLS_PER_CLUSTER)
-        cells = cells_for(rows, space.scales, k=self.method.most_clusters, count=count, blur=_BLUR)
-        if cells is not None:
-            rows = cells.distinct()
+        count = self._size(_BOXES_PER_CLUSTER)
+        boxes = boxes_for(rows, space.scales, k=self.method.most_clusters, count=count, blur=_BLUR)
+        if boxes is not None:
+            rows = boxes.distinct()
         size = self._size(_SAMPLED_PER_CLUSTER)
         if len(rows.weights) > 2 * size:
             rng = np.random.default_rng(self.method.seed)

@@ -1,7 +1,7 @@
 """What a bootstrap draws: single observations, or whole groups of rows.
 
 A `Resampler` gives a sample as a weight for each distinct row, so no rows are copied. It also says
-how many independent rows the table is worth. `Bootstrap` picks one from the `Dependence`.
+how many independent rows the table is worth. `Bootstrap` picks one from the `SamplingUnits`.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from clusterformula.arrays import Floats, Ints, run_starts, totals_by
 
 
-class Dependence(NamedTuple):
+class SamplingUnits(NamedTuple):
     """How the rows of a table relate to independent observations. By default each row is one."""
 
     counts: Floats | None = None

@@ -12,8 +12,8 @@ import numpy as np
 
 from clusterformula.arrays import Floats, Ints, whole_numbers
 from clusterformula.clustering.algorithms.hierarchy import Dendrogram
+from clusterformula.clustering.extents import Extents, Tree
 from clusterformula.clustering.options import checked_names
-from clusterformula.clustering.profile import Profile, Tree
 from clusterformula.clustering.rules import RULES, Breaks, NearestCenter, NearestRow, Rule
 from clusterformula.clustering.space import Space
 from clusterformula.clustering.units import Membership
@@ -32,7 +32,7 @@ _Names = tuple[str, ...] | None
 def dump(
     method: str,
     rule: Rule,
-    profile: Profile,
+    extents: Extents,
     tree: Tree | None,
     membership: Membership | None,
     names: _Names,
@@ -41,7 +41,7 @@ def dump(
         "method": method,
         "columns": [_dump_kind(kind) for kind in rule.space.kinds],
         **_dump_rule(rule),
-        **_listed(profile._asdict()),
+        **_listed(extents._asdict()),
         "tree": None if tree is None else _listed(tree.dendrogram._asdict()),
     }
     if membership is not None:
@@ -52,26 +52,26 @@ def dump(
     return json.dumps({"format": _FORMAT, "version": _VERSION, **content, "checksum": checksum})
 
 
-def load(text: str | bytes) -> tuple[str, Rule, Profile, Tree | None, Membership | None, _Names]:
+def load(text: str | bytes) -> tuple[str, Rule, Extents, Tree | None, Membership | None, _Names]:
     version, content = _parse(text)
     try:
         if content.pop("checksum") != _checksum(content):
             raise ValueError("its checksum does not match")
         if version == 1:
             _upgrade_version_1(content)
-        profile = Profile(*(np.array(content[key], dtype=float) for key in Profile._fields))
+        extents = Extents(*(np.array(content[key], dtype=float) for key in Extents._fields))
         if not isinstance(content["method"], str):
             raise TypeError("its method is not text")
         rule = _load_rule(content)
         tree = _load_tree(content)
         _check_rule(rule)
-        _check_profile(profile, rule)
+        _check_extents(extents, rule)
         if tree is not None:
             _check_dendrogram(tree.dendrogram, rule.k)
         membership = None
         if "units" in content:
             membership = Membership.from_state(content["units"], rule.k)
-        return content["method"], rule, profile, tree, membership, _load_names(content, rule.k)
+        return content["method"], rule, extents, tree, membership, _load_names(content, rule.k)
     except ClusterFormulaError:
         raise
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
@@ -124,16 +124,16 @@ def _check_rule(rule: Rule) -> None:
         kind.show(values)  # Fails on an unknown time zone.
 
 
-def _check_profile(profile: Profile, rule: Rule) -> None:
+def _check_extents(extents: Extents, rule: Rule) -> None:
     for key in ("sizes", "within_ss", "radii"):
-        array = getattr(profile, key)
+        array = getattr(extents, key)
         if array.shape != (rule.k,) or (array < 0).any():
             raise ValueError(f"{key} needs one number, 0 or more, for each cluster")
-    if not 0 < profile.sizes.max() < np.inf or np.isnan(profile.radii).any():
+    if not 0 < extents.sizes.max() < np.inf or np.isnan(extents.radii).any():
         raise ValueError("its sizes or radii are not those of any rows")
     shape = rule.centers.shape if rule.space.circle is None else (rule.k, 1)
-    for ends in (profile.low, profile.high):
-        if ends.shape != shape or not np.isfinite(ends[profile.sizes > 0]).all():
+    for ends in (extents.low, extents.high):
+        if ends.shape != shape or not np.isfinite(ends[extents.sizes > 0]).all():
             raise ValueError("low and high need one number for each cluster and column")
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering import naming
-from clusterformula.clustering.profile import Profile
+from clusterformula.clustering.extents import Extents
 from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.units import Membership, placed_coordinates
 from clusterformula.columns import Category, ColumnKind, Columns, Number
@@ -28,7 +28,7 @@ _DIGITS = 9
 _RADIUS_TOLERANCE = 1e-9
 
 
-def _boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
+def _boundaries(rule: Rule, extents: Extents) -> tuple[Floats, Floats]:
     """By cluster, the value that it lies above and the one that it goes up to. NaN if none."""
     breaks = rule.column_breaks
     if breaks is not None:
@@ -37,12 +37,12 @@ def _boundaries(rule: Rule, profile: Profile) -> tuple[Floats, Floats]:
     up_to = np.full(rule.k, np.nan)
     cycle = rule.space.circle
     assert cycle is not None
-    if rule.k == 1 or not profile.sizes.all() or naming.arcs_overlap(rule.space, profile):
+    if rule.k == 1 or not extents.sizes.all() or naming.arcs_overlap(rule.space, extents):
         return above, up_to
-    order = np.argsort(cycle.phases(profile.low[:, 0]))
+    order = np.argsort(cycle.phases(extents.low[:, 0]))
     following = np.roll(order, -1)
-    last = profile.high[order, 0]
-    gaps = cycle.phases(profile.low[following, 0] - last)
+    last = extents.high[order, 0]
+    gaps = cycle.phases(extents.low[following, 0] - last)
     ends = _last_places(rule, order, last, gaps)
     ends = cycle.shown(np.round(ends, _DIGITS - int(np.log10(cycle.period))))
     up_to[order] = ends
@@ -73,10 +73,10 @@ def centers(rule: Rule) -> pd.DataFrame:
     return table.set_axis(rule.space.names, axis=1)
 
 
-def geometry(rule: Rule, profile: Profile, names: tuple[str, ...] | None) -> pd.DataFrame:
+def geometry(rule: Rule, extents: Extents, names: tuple[str, ...] | None) -> pd.DataFrame:
     """A heading that has a variable's name is in its units. The others are as clustered."""
     if naming.has_ranges(rule):
-        table = _bands(rule, profile)
+        table = _bands(rule, extents)
     else:
         table = centers(rule).add_prefix("center_")
         own = _own_centers(rule)
@@ -94,18 +94,18 @@ def _own_centers(rule: Rule) -> pd.DataFrame:
     return table.set_axis(rule.space.own_names, axis=1).add_prefix("center_")
 
 
-def _bands(rule: Rule, profile: Profile) -> pd.DataFrame:
+def _bands(rule: Rule, extents: Extents) -> pd.DataFrame:
     space = rule.space
     (kind,) = space.kinds
-    above, up_to = _boundaries(rule, profile)
+    above, up_to = _boundaries(rule, extents)
     table = {
         "center": kind.show(space.decode(rule.centers)[0]),
-        "lower": kind.show(naming.range_values(space, profile.low)),
-        "upper": kind.show(naming.range_values(space, profile.high)),
+        "lower": kind.show(naming.range_values(space, extents.low)),
+        "upper": kind.show(naming.range_values(space, extents.high)),
         **_shown_boundaries(kind, above, up_to),
     }
     if kind.transform is not None:
-        lower, upper = naming.own_ranges(space, profile)
+        lower, upper = naming.own_ranges(space, extents)
         ends = _shown_boundaries(kind, kind.in_own_units(above), kind.in_own_units(up_to))
         own = {"lower": lower, "upper": upper, **ends}
         table |= {f"{kind.own_name}_{heading}": values for heading, values in own.items()}
@@ -121,14 +121,14 @@ def _shown_boundaries(kind: ColumnKind, above: Floats, up_to: Floats) -> dict[st
 
 
 def locations(
-    rule: Rule, profile: Profile, columns: Columns, labels: Ints, names: tuple[str, ...] | None
+    rule: Rule, extents: Extents, columns: Columns, labels: Ints, names: tuple[str, ...] | None
 ) -> pd.DataFrame:
     is_missing = labels < 0
     levels = np.maximum(labels, 0).astype(np.intp)
     coordinates = placed_coordinates(rule.space, columns)
     distances = rule.space.distances(coordinates, levels, rule.centers)
-    is_outside = distances > profile.radii[levels] * (1 + _RADIUS_TOLERANCE)
-    is_outside |= profile.is_beyond_ranges(rule, coordinates, levels)
+    is_outside = distances > extents.radii[levels] * (1 + _RADIUS_TOLERANCE)
+    is_outside |= extents.is_beyond_ranges(rule, coordinates, levels)
     if rule.space.wraps and len(rule.space.kinds) == 1:
         distances = rule.space.surface_distances(coordinates, levels, rule.centers)
     table = {
@@ -148,7 +148,7 @@ def name_dtype(names: tuple[str, ...]) -> pd.CategoricalDtype:
 
 def report(
     rule: Rule,
-    profile: Profile,
+    extents: Extents,
     *,
     method: str,
     membership: Membership | None,
@@ -156,9 +156,9 @@ def report(
 ) -> Report:
     """A partition as it is printed."""
     space = rule.space
-    table = _printed_bands(rule, profile) if naming.has_ranges(rule) else _own_centers(rule)
-    table.insert(0, "size" if membership is None else "units", naming.as_counts(profile.sizes))
-    table["within_ss"] = profile.within_ss
+    table = _printed_bands(rule, extents) if naming.has_ranges(rule) else _own_centers(rule)
+    table.insert(0, "size" if membership is None else "units", naming.as_counts(extents.sizes))
+    table["within_ss"] = extents.within_ss
     subject = ", ".join(space.names)
     if space.has_given_scales:
         subject += f" (divided by {', '.join(map(number, space.column_scales))})"
@@ -181,11 +181,11 @@ def report(
     ]
 
 
-def band_names(rule: Rule, profile: Profile) -> list[str] | None:
+def band_names(rule: Rule, extents: Extents) -> list[str] | None:
     """Names that leave no gaps between the clusters of one column. None if it has no boundaries."""
     if not naming.has_ranges(rule) or rule.k == 1:
         return None
-    table = _printed_bands(rule, profile)
+    table = _printed_bands(rule, extents)
     if "above" not in table:
         return None
     bands = [
@@ -197,11 +197,11 @@ def band_names(rule: Rule, profile: Profile) -> list[str] | None:
     return [f"{rule.space.own_names[0]} {band}" for band in bands]
 
 
-def _printed_bands(rule: Rule, profile: Profile) -> pd.DataFrame:
+def _printed_bands(rule: Rule, extents: Extents) -> pd.DataFrame:
     table = _own_centers(rule).set_axis(["center"], axis=1)
-    table["lower"], table["upper"] = naming.range_end_texts(rule.space, profile)
+    table["lower"], table["upper"] = naming.range_end_texts(rule.space, extents)
     (kind,) = rule.space.kinds
-    above, up_to = _boundaries(rule, profile)
+    above, up_to = _boundaries(rule, extents)
     if rule.space.circle is not None:
         if not np.isnan(above).any():
             table["above"] = list(map(number, above))
@@ -210,7 +210,7 @@ def _printed_bands(rule: Rule, profile: Profile) -> pd.DataFrame:
     if isinstance(kind, Category):
         texts = list(map(str, kind.show_breaks(above[1:])))
     else:
-        texts = naming.break_texts(rule.space, profile, above[1:])
+        texts = naming.break_texts(rule.space, extents, above[1:])
     has_infinite_ends = type(kind) is Number
     table["above"] = ["-inf" if has_infinite_ends else "", *texts]
     table["up_to"] = [*texts, "inf" if has_infinite_ends else ""]

@@ -34,7 +34,7 @@ _FEW_LEVELS = 12
 _MOST_LISTED = 5
 _LONGEST_CELL_TEXT = 12
 # Beyond 32 MB of floats, indicators take a byte each.
-_MOST_FLOAT_CELLS = 4_000_000
+_MOST_FLOATS = 4_000_000
 
 
 def holds_text(column: RawColumn) -> bool:
@@ -226,7 +226,7 @@ class Category(ColumnKind, tag="category"):
         is_missing = np.isnan(values[0])
         codes = np.where(is_missing, -1, np.rint(values[0])).astype(np.int16)
         matches = codes == np.arange(self.width, dtype=np.int16)[:, None]
-        if matches.size > _MOST_FLOAT_CELLS and not is_missing.any():
+        if matches.size > _MOST_FLOATS and not is_missing.any():
             return list(matches.view(np.int8))
         return list(np.where(is_missing, np.nan, matches))
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from clusterformula.arrays import Floats, Ints
 from clusterformula.chunks import Chunks, InMemory
-from clusterformula.comparison.source import Request, Source, Specification, Training
+from clusterformula.comparison.source import Request, Source, Specification, TrainingFits
 from clusterformula.inference.sandwich import Sandwich, sandwiches
 from clusterformula.inference.score_tests import (
     NestedPair,
@@ -97,7 +97,7 @@ class CovarianceTests:
         self._source = source
         self._cov_type = cov_type
 
-    def outcomes(self, training: Training, pairs: list[_Pair]) -> list[TestResult]:
+    def outcomes(self, training: TrainingFits, pairs: list[_Pair]) -> list[TestResult]:
         if not self._source.estimator.is_least_squares:
             return [self._likelihood_test(training, pair) for pair in pairs]
         robust = {}
@@ -110,7 +110,7 @@ class CovarianceTests:
             robust = sandwiches(LeastSquares(), training.rows, fits, self._cov_type)
         return [self._f_test(training, pair, robust.get(pair[1])) for pair in pairs]
 
-    def _f_test(self, training: Training, pair: _Pair, sandwich: Sandwich | None) -> TestResult:
+    def _f_test(self, training: TrainingFits, pair: _Pair, sandwich: Sandwich | None) -> TestResult:
         name = "F" if self._cov_type == "nonrobust" else f"{self._cov_type} Wald F"
         restricted, full = (training.specifications[own] for own in pair)
         fit = training.fits[pair[1]]
@@ -137,7 +137,7 @@ class CovarianceTests:
             df_resid = own.df
         return wald_test(name, tested @ full.solution.coefficients, covariance, df_resid)
 
-    def _likelihood_test(self, training: Training, pair: _Pair) -> TestResult:
+    def _likelihood_test(self, training: TrainingFits, pair: _Pair) -> TestResult:
         restricted, full = (training.fits[own] for own in pair)
         is_ratio = self._cov_type == "nonrobust" and not np.isnan(full.deviance)
         # For these models statsmodels computes HC0, whichever HC is asked for.
@@ -153,7 +153,7 @@ class CovarianceTests:
         tested = np.kron(np.eye(len(coefficients) // tested.shape[1]), tested)
         return wald_test(name, tested @ coefficients, tested @ own.matrix @ tested.T, None)
 
-    def notes(self, training: Training) -> list[str]:
+    def notes(self, training: TrainingFits) -> list[str]:
         notes = []
         largest = max(training.fits, key=lambda name: training.fits[name].parameters)
         fit = training.fits[largest]
@@ -177,7 +177,7 @@ class NestedTests:
             own if request.cov_type is None else checked_cov_type(request.cov_type, own)
         )
 
-    def run(self, training: Training) -> tuple[pd.DataFrame, list[str]]:
+    def run(self, training: TrainingFits) -> tuple[pd.DataFrame, list[str]]:
         """The table of tests, and notes on what they assume."""
         pairs = nested_pairs(training.specifications)
         notes = []
@@ -198,7 +198,7 @@ class NestedTests:
         return pd.DataFrame(rows, columns=_COLUMNS), notes
 
     def _score_tests(
-        self, training: Training, pairs: list[_Pair]
+        self, training: TrainingFits, pairs: list[_Pair]
     ) -> dict[_Pair, TestResult] | None:
         """They need only the restricted fit. None for a model class without scores."""
         grouped = self._source.grouped_rows(self._request, training.rows)
@@ -243,7 +243,7 @@ class NestedTests:
         return independent_tests(_SCORE_NAME, pairs, rows)
 
     def _general_test(
-        self, training: Training, pair: _Pair, groupings: list[Ints]
+        self, training: TrainingFits, pair: _Pair, groupings: list[Ints]
     ) -> TestResult | None:
         restricted, full = (training.specifications[name] for name in pair)
         rows = training.rows.gathered()

@@ -28,7 +28,7 @@ from clusterformula.comparison.source import (
     Scheme,
     Source,
     Specification,
-    Training,
+    TrainingFits,
 )
 from clusterformula.errors import own_errors
 from clusterformula.inference.serial import NeighbourSums
@@ -39,7 +39,7 @@ from clusterformula.solvers.rows import DesignRows, FactorRows, laid_out
 _LEADING_COLUMNS = ("formula", "n", "df_model", "sse", "rmse", "r2", "aic", "bic")
 
 
-def training_table(training: Training) -> pd.DataFrame:
+def training_table(training: TrainingFits) -> pd.DataFrame:
     rows = {}
     for name, fit in training.fits.items():
         specification = training.specifications[name]
@@ -207,7 +207,7 @@ def compare_specifications(source: Source, request: Request) -> Comparison:
     """The first specification is the one that the others are measured from."""
     nested_tests = NestedTests(source, request)
     prepared, specifications = _solved_specifications(source)
-    training = Training.of(source, specifications, prepared.rows)
+    training = TrainingFits.of(source, specifications, prepared.rows)
     table = training_table(training)
     tests, test_notes = nested_tests.run(training)
     notes = dropped_rows_notes(prepared.offered, int(table["n"].iloc[0]))

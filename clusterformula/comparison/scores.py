@@ -207,14 +207,14 @@ def _factorizations(
     return float(rows.observations.counts.sum()), summaries
 
 
-class Spread(NamedTuple):
+class LossSpread(NamedTuple):
     """An estimate of the covariance of the mean losses."""
 
     covariance: Floats
     df: float
 
     @classmethod
-    def of(cls, terms: Floats, products: Floats, units: float) -> "Spread":
+    def of(cls, terms: Floats, products: Floats, units: float) -> "LossSpread":
         """From the sums of the terms of independent `units`, and of their products.
 
         A mean loss is a ratio of two sums, so a unit's influence on it is linear in its terms.
@@ -245,7 +245,7 @@ class Scores:
     weight: float
     scored: float
     offered: float
-    spreads: list[Spread]
+    spreads: list[LossSpread]
     overlap: float
     """What the overlap of the training sets multiplies a variance by."""
     chance: Floats
@@ -347,7 +347,7 @@ class Scores:
         ]
 
 
-def _spreads(folds: Sequence[FoldLosses], totals: LossTotals, scheme: Scheme) -> list[Spread]:
+def _spreads(folds: Sequence[FoldLosses], totals: LossTotals, scheme: Scheme) -> list[LossSpread]:
     """Over observations or groups; and over folds too, where those were not dealt at random."""
     by_group = ByGroup.joined([fold.by_group for fold in folds])
     if len(by_group.groups):
@@ -355,12 +355,12 @@ def _spreads(folds: Sequence[FoldLosses], totals: LossTotals, scheme: Scheme) ->
         if scheme.group_sizes is not None:
             sizes = scheme.group_sizes[by_group.groups]
         products = (by_group.sums / sizes) @ by_group.sums.T
-        spreads = [Spread.of(totals.terms, products, sizes.sum())]
+        spreads = [LossSpread.of(totals.terms, products, sizes.sum())]
     else:
-        spreads = [Spread.of(totals.terms, totals.products, totals.scored)]
+        spreads = [LossSpread.of(totals.terms, totals.products, totals.scored)]
     by_fold = np.array([fold.totals.terms for fold in folds if fold.scored])
     if not scheme.is_shuffled and len(by_fold) >= _FEWEST_FOLDS:
-        spreads.append(Spread.of(totals.terms, by_fold.T @ by_fold, len(by_fold)))
+        spreads.append(LossSpread.of(totals.terms, by_fold.T @ by_fold, len(by_fold)))
     return spreads
 
 

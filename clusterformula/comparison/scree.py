@@ -139,7 +139,7 @@ def scree(
 def _scree(method: Method, columns: Columns, weights: Floats | None, counts: list[int]) -> Scree:
     learner = method.learner(columns, weights)
     whole = learner.partition(1)
-    total = float(whole.profile.within_ss.sum())
+    total = float(whole.extents.within_ss.sum())
     rows = _clustered_rows(whole.rule.space, columns, weights)
     row_weight = _row_weight(columns, weights)
     figures = {}
@@ -151,13 +151,13 @@ def _scree(method: Method, columns: Columns, weights: Floats | None, counts: lis
             refusals[k] = error
             continue
         rule = partition.rule
-        within = float(partition.profile.within_ss.sum())
+        within = float(partition.extents.within_ss.sum())
         labels = rule.label_coordinates(rows.values).astype(np.intp)
         figures[k] = {
             "within_ss": within,
             "explained": 1 - within / total if total else np.nan,
             "silhouette": mean_silhouette(rows, labels, rule.space.scales, row_weight),
-            "smallest": partition.profile.sizes.min(),
+            "smallest": partition.extents.sizes.min(),
         }
     if not figures:
         raise refusals[counts[0]]

@@ -1,7 +1,7 @@
 """What the comparison needs from the place where the rows are, and what it holds of each fit.
 
 A `Source` says only where the chunks, folds and fits come from: there is one for memory and one for
-Dask. A `Specification` is one formula, solved, and `Training` has them all on the same rows.
+Dask. A `Specification` is one formula, solved, and `TrainingFits` has them all on the same rows.
 """
 
 from abc import ABC, abstractmethod
@@ -148,7 +148,7 @@ def _in_groups(groups: Ints, rows: FactorRows) -> FactorRows:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingFits:
     rows: Chunks[FactorRows]
     specifications: Mapping[str, Specification]
     results: Mapping[str, Result]
@@ -157,7 +157,7 @@ class Training:
     @classmethod
     def of(
         cls, source: Source, specifications: Mapping[str, Specification], rows: Chunks[FactorRows]
-    ) -> "Training":
+    ) -> "TrainingFits":
         results = source.results(specifications)
         solved = {name: own.solved for name, own in specifications.items()}
         fits = source.estimator.training_fits(rows, solved)

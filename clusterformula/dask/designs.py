@@ -16,7 +16,7 @@ from clusterformula.chunks import Additive
 from clusterformula.comparison.formulas import right_side
 from clusterformula.dask.groups import GroupColumn
 from clusterformula.dask.model import Setup
-from clusterformula.dask.passes import Table
+from clusterformula.dask.passes import FrameChunks
 from clusterformula.dask.survey import Survey
 from clusterformula.errors import ClusterFormulaError
 from clusterformula.formula.design import Block, Design, Terms, Values, assemble
@@ -82,7 +82,7 @@ def _column_sums(block: Block, values: Values, weights: Floats, labels: Ints, k:
 
 
 @dataclass(frozen=True)
-class _Sums(Additive):
+class _ChunkSums(Additive):
     joint: Factorization
     averages: dict[str, SumsByTerm]
     sizes: dict[str, Ints]
@@ -138,7 +138,7 @@ class ChunkDesigns:
         endog = assemble(response.blocks, values, len(chunk))
         return self.model.rows(chunk, endog, values, self.groups)
 
-    def totals(self, table: Table) -> Totals:
+    def totals(self, table: FrameChunks) -> Totals:
         """One pass. Refuses a cluster that has no rows."""
         sums = table.map(lambda chunk: chunk).total(self._sums)
         if not sums.joint.rows:
@@ -169,7 +169,7 @@ class ChunkDesigns:
             if term.is_whole_factor
         }
 
-    def _sums(self, chunk: pd.DataFrame) -> _Sums:
+    def _sums(self, chunk: pd.DataFrame) -> _ChunkSums:
         rows, incomplete = self._read(chunk)
         self.model.require_in_range(rows, " + ".join(self.response.design.factors))
         observations = rows.observations
@@ -186,7 +186,7 @@ class ChunkDesigns:
             zeros = {name: np.zeros(len(own.column_names)) for name, own in self.designs.items()}
             averages = self.average_sums(zeros, rows)
         response = observations.response
-        return _Sums(
+        return _ChunkSums(
             joint=Factorization.side_by_side([own.blocks for own in self.designs.values()], rows),
             averages=averages,
             sizes=sizes,

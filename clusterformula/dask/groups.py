@@ -15,7 +15,7 @@ import pandas as pd
 
 from clusterformula.arrays import Bools, Ints
 from clusterformula.chunks import Chunks
-from clusterformula.dask.passes import Table
+from clusterformula.dask.passes import FrameChunks
 from clusterformula.errors import ClusterFormulaError
 
 _Chunk = TypeVar("_Chunk")
@@ -106,17 +106,17 @@ class FrameGroups:
 
     @classmethod
     def of(cls, frame: Any, name: str) -> "FrameGroups":
-        census = Table.of(frame, [name]).reduce(partial(_Census.of, name), _Census.merged)
+        census = FrameChunks.of(frame, [name]).reduce(partial(_Census.of, name), _Census.merged)
         return cls(GroupColumn(name, census.is_text), census.keys)
 
-    def read(self, table: Table, convert: Callable[[pd.DataFrame], _Chunk]) -> Chunks[_Chunk]:
+    def read(self, table: FrameChunks, convert: Callable[[pd.DataFrame], _Chunk]) -> Chunks[_Chunk]:
         return _GroupedChunks(lambda part: part.map(convert), table, self.column, len(self.keys))
 
     def held_out_count(self, one_in: int) -> int:
         count = len(self.keys)
         return min(max(round(count / one_in), _FEWEST_HELD_OUT), count // 2)
 
-    def split(self, table: Table, one_in: int, seed: int) -> tuple[Table, Table]:
+    def split(self, table: FrameChunks, one_in: int, seed: int) -> tuple[FrameChunks, FrameChunks]:
         """Training rows, and the rows of one group in `one_in`."""
         count = len(self.keys)
         if count < 2:
@@ -135,13 +135,13 @@ class FrameGroups:
 class _GroupedChunks(Chunks[_Chunk]):
     """Sums that would crowd a worker's memory are gathered for some groups at a time."""
 
-    reader: Callable[[Table], Chunks[_Chunk]]
-    table: Table
+    reader: Callable[[FrameChunks], Chunks[_Chunk]]
+    table: FrameChunks
     column: GroupColumn
     count: int
 
     def map(self, convert: Callable[[_Chunk], _Other]) -> Chunks[_Other]:
-        def reader(table: Table) -> Chunks[_Other]:
+        def reader(table: FrameChunks) -> Chunks[_Other]:
             return self.reader(table).map(convert)
 
         return _GroupedChunks(reader, self.table, self.column, self.count)

@@ -96,7 +96,7 @@ def _mix_in(hashes: _Bits, bits: _Bits) -> None:
 
 
 @dataclass(frozen=True)
-class Table(Chunks[pd.DataFrame]):
+class FrameChunks(Chunks[pd.DataFrame]):
     """Some rows of a Dask frame, as delayed pandas frames."""
 
     frame: Any
@@ -105,7 +105,7 @@ class Table(Chunks[pd.DataFrame]):
     filters: tuple[_Filter, ...] = ()
 
     @classmethod
-    def of(cls, frame: Any, wanted: Iterable[str] | None = None) -> "Table":
+    def of(cls, frame: Any, wanted: Iterable[str] | None = None) -> "FrameChunks":
         """Selecting the `wanted` columns first lets Dask skip the others in a Parquet file."""
         if not hasattr(frame, "to_delayed") or not hasattr(frame, "_meta"):
             raise ClusterFormulaError(
@@ -129,18 +129,18 @@ class Table(Chunks[pd.DataFrame]):
             chunks = list(map(dask.delayed(partial(_kept, is_kept)), chunks))
         return chunks
 
-    def reading(self, wanted: Iterable[str]) -> "Table":
+    def reading(self, wanted: Iterable[str]) -> "FrameChunks":
         """For passes that use only the `wanted` columns. A filter may need the others too."""
         if self.filters:
             return self
-        return replace(self, frame=Table.of(self.frame, wanted).frame)
+        return replace(self, frame=FrameChunks.of(self.frame, wanted).frame)
 
-    def split(self, one_in: int, seed: int) -> tuple["Table", "Table"]:
+    def split(self, one_in: int, seed: int) -> tuple["FrameChunks", "FrameChunks"]:
         """Training rows and held-out rows. The draw does not depend on the order of the rows."""
         is_held = partial(is_drawn, one_in, seed)
         return self.where(lambda chunk: ~is_held(chunk)), self.where(is_held)
 
-    def where(self, is_kept: _Filter) -> "Table":
+    def where(self, is_kept: _Filter) -> "FrameChunks":
         """The rows that `is_kept` picks from each whole chunk."""
         return replace(self, filters=(*self.filters, is_kept))
 
@@ -174,7 +174,7 @@ class Table(Chunks[pd.DataFrame]):
 class _Converted(Chunks[_Chunk]):
     """Each pass reads and converts the chunks again, so that memory does not grow with the rows."""
 
-    table: Table
+    table: FrameChunks
     convert: Callable[[pd.DataFrame], _Chunk]
 
     def map(self, convert: Callable[[_Chunk], _Other]) -> Chunks[_Other]:

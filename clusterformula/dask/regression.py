@@ -20,7 +20,7 @@ from clusterformula.columns import read_table
 from clusterformula.dask.designs import ChunkDesigns, Totals
 from clusterformula.dask.groups import FrameGroups
 from clusterformula.dask.model import Setup
-from clusterformula.dask.passes import Table
+from clusterformula.dask.passes import FrameChunks
 from clusterformula.dask.results import DaskResults, FittedChunks, Origin
 from clusterformula.dask.survey import Expressions, Survey, parsed
 from clusterformula.errors import ClusterFormulaError
@@ -36,16 +36,16 @@ from clusterformula.solvers.least_squares import least_squares_figures
 from clusterformula.solvers.rows import FactorRows, laid_out
 
 
-def table_for(model: Setup, frame: Any, expressions: Expressions, *further: str) -> Table:
+def table_for(model: Setup, frame: Any, expressions: Expressions, *further: str) -> FrameChunks:
     """With the columns that the formulas and the model use, and any `further` ones."""
     named = [name for name in model.named.values() if isinstance(name, str)]
-    table = Table.of(frame, {*expressions.mentioned, *named, *further})
+    table = FrameChunks.of(frame, {*expressions.mentioned, *named, *further})
     model.require_columns(table.empty)
     return table
 
 
 def read_rows(
-    designs: ChunkDesigns, table: Table, groups: FrameGroups | None
+    designs: ChunkDesigns, table: FrameChunks, groups: FrameGroups | None
 ) -> Chunks[FactorRows]:
     if groups is None:
         return table.map(designs.read)
@@ -62,7 +62,7 @@ class Fitter:
     data_columns: list[object]
 
     @classmethod
-    def of(cls, designs: ChunkDesigns, table: Table, groups: FrameGroups | None) -> "Fitter":
+    def of(cls, designs: ChunkDesigns, table: FrameChunks, groups: FrameGroups | None) -> "Fitter":
         """`groups` are the model's own."""
         totals = replace(designs, groups=groups.column if groups else None).totals(table)
         return cls(designs, totals, read_rows(designs, table, groups), list(table.empty.columns))
@@ -257,7 +257,7 @@ def partition_of_frame(frame: Any, method: Method, weights: Any) -> Partition:
         raise ClusterFormulaError(
             'On Dask, weights must name a column of the frame, as in weights="w".'
         )
-    table = Table.of(frame)
+    table = FrameChunks.of(frame)
     if method.known_partition is not None:
         method.known_partition.require_names(read_table(table.empty, None)[0])
         return method.known_partition

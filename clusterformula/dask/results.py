@@ -62,7 +62,7 @@ _GENERALIZED = {
 
 
 @dataclass(frozen=True)
-class Predictor:
+class ChunkPredictor:
     portable: PortableDesign
     coefficients: Floats
     link: Any
@@ -103,7 +103,7 @@ def _check(keyword: str, given: Any, frame: Any) -> None:
 
 
 def _predict(
-    chunk: pd.DataFrame, predictor: Predictor, arguments: Mapping[str, Any]
+    chunk: pd.DataFrame, predictor: ChunkPredictor, arguments: Mapping[str, Any]
 ) -> "pd.Series[float]":
     linear = predictor.coefficients @ predictor.portable.design.matrix(chunk)
     values = {
@@ -252,7 +252,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
         link = self.link if which == "mean" else links.Identity()
         arguments = {"offset": offset, "exposure": exposure}
         given = {keyword: own for keyword, own in arguments.items() if own is not None}
-        return Predictor(self._portable, self.coefficients, link).predict(exog, given)
+        return ChunkPredictor(self._portable, self.coefficients, link).predict(exog, given)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficient table, in statsmodels' layout."""

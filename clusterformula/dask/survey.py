@@ -31,7 +31,7 @@ from clusterformula.clustering.partition import Partition
 from clusterformula.clustering.training import usable_rows
 from clusterformula.clustering.units import dask_units_error
 from clusterformula.columns import Category, Columns, read_columns
-from clusterformula.dask.passes import Table, merge_by_key
+from clusterformula.dask.passes import FrameChunks, merge_by_key
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula import patsy_adapter as engine
 from clusterformula.formula.design import Terms
@@ -211,7 +211,7 @@ class Survey:
     @classmethod
     def of(
         cls,
-        table: Table,
+        table: FrameChunks,
         expressions: Expressions,
         known: Mapping[str, Partition],
         *,

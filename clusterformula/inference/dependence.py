@@ -249,27 +249,33 @@ class Serial(Dependence):
         if regression is None:
             return super().spread(influence, rows, beside)
         counts = clustered.rows.observations.counts
-        reaches = influence.reach(regression)
-        processes = [_process(regression, reach) for reach in reaches]
-        covariances = []
-        for process, reach, own in zip(
-            processes, reaches, influence.own_terms(clustered), strict=True
-        ):
-            innovations = process.innovations(regression.residuals)
-            corrected = corrected_by_row(regression.columns, innovations, counts)
-            onwards = process.accumulated(reach[..., ::-1])[..., ::-1]
-            by_row = np.einsum("kpi,pi->ki", onwards, corrected)
-            covariances.append(by_row @ by_row.T + S_hac_simple(own.T, self.lags))
+        regression = _by_persistence(regression)
+        parts = zip(regression.residuals, regression.columns.swapaxes(0, 1), strict=True)
+        processes = [Autoregression.of(residuals, columns) for residuals, columns in parts]
+        innovations = list(map(Autoregression.innovations, processes, regression.residuals))
+        corrected = corrected_by_row(regression.columns, np.array(innovations), counts)
+        backwards = influence.reach(regression)[..., ::-1]
+        by_row = sum(
+            process.accumulated(backwards[:, :, part])[..., ::-1] * corrected[part]
+            for part, process in enumerate(processes)
+        )
+        covariates = [S_hac_simple(own.T, self.lags) for own in influence.own_terms(clustered)]
+        covariance = np.einsum("oki,oli->okl", by_row, by_row) + covariates
 
         sums = influence.sums(influence.of_rows(clustered, regression), counts)
         row_df = sums.spread(influence.averaging.is_slope, "").df
-        process_df = np.array([[own.degrees_of_freedom(len(counts))] for own in processes])
+        process_df = min(own.degrees_of_freedom(len(counts)) for own in processes)
         df = np.maximum(row_df * process_df / (row_df + process_df), np.minimum(row_df, 1.0))
         name = max(processes, key=lambda own: len(own.coefficients)).name
-        return Spread(np.array(covariances), df, f"{name} robust SEs", df.max()), beside(clustered)
+        return Spread(covariance, df, f"{name} robust SEs", df.max()), beside(clustered)
 
 
-def _process(regression: Regression, reach: Floats) -> Autoregression:
-    """Of the combination of a row's parts that moves one outcome's averages most."""
-    direction = np.linalg.eigh(np.einsum("kpi,kqi->pq", reach, reach))[1][:, -1]
-    return Autoregression.of(direction @ regression.residuals, direction @ regression.columns)
+def _by_persistence(regression: Regression) -> Regression:
+    """With a row's parts rotated, so that each follows its own past and not the others'.
+
+    Several outcomes often share one slow cause. Spread over their parts, it would show in none.
+    """
+    columns, residuals, remainder = regression
+    lagged = residuals[:, 1:] @ residuals[:, :-1].T
+    rotation = np.linalg.eigh(lagged + lagged.T)[1].T
+    return Regression(rotation @ columns, rotation @ residuals, remainder)

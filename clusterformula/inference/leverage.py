@@ -84,7 +84,7 @@ class _Chosen(NamedTuple):
     groups: Ints
     high_count: int
     """So many need their cross-products."""
-    cells: float
+    numbers: float
     """The size of their sums."""
 
     @classmethod
@@ -96,8 +96,8 @@ class _Chosen(NamedTuple):
         high = np.flatnonzero(leverages > _SMALL_LEVERAGE)
         small = np.flatnonzero((leverages >= least) & (leverages <= _SMALL_LEVERAGE))
         chosen = groups[np.concatenate([high, small])]
-        cells = rank * (len(chosen) + np.minimum(sizes[high], rank).sum())
-        return cls(chosen, len(high), cells)
+        numbers = rank * (len(chosen) + np.minimum(sizes[high], rank).sum())
+        return cls(chosen, len(high), numbers)
 
     def sums(self, rows: GroupedResiduals) -> tuple[ByGroup, list[RFactor]]:
         """Scores by position in `groups`, and R of the basis in each group of high leverage."""
@@ -138,10 +138,10 @@ def group_corrections(chunks: Chunks[list[GroupedResiduals]], count: int) -> lis
     found = ByGroup.joined([part.total(_group_leverages) for part in parts])
     group_count = len(found.groups)
     chosen = [_Chosen.of(found.groups, found.sums[0], own) for own in found.sums[1:]]
-    cells = sum(own.cells for own in chosen)
+    numbers = sum(own.numbers for own in chosen)
     shifts: list[Floats] = [np.zeros((1, len(own.groups))) for own in chosen]
-    if cells:
-        for part in chunks.in_whole_groups(cells / group_count):
+    if numbers:
+        for part in chunks.in_whole_groups(numbers / group_count):
             sums = part.total(partial(_chosen_sums, chosen))
             shifts = added(shifts, [own.shifts(*sums[index]) for index, own in enumerate(chosen)])
     return [

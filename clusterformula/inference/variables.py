@@ -95,7 +95,7 @@ class ModelVariable(ABC):
         )
 
 
-class Levels(NamedTuple):
+class LevelCodes(NamedTuple):
     codes: Ints
     """Of each counted row."""
     labels: pd.Index
@@ -142,12 +142,12 @@ class Variable(ModelVariable):
         return self._column.dtype.kind in "fiu" and not self._column.isin((0, 1)).all()
 
     @cached_property
-    def levels(self) -> Levels:
+    def levels(self) -> LevelCodes:
         """Those that the counted rows have, with any missing value last."""
         codes, labels = pd.factorize(self._column, sort=True, use_na_sentinel=False)
         if len(labels) > MOST_LEVELS:
             raise self._too_many_levels(f"{len(labels):,}")
-        return Levels(codes, pd.Index(list(labels), name=self.name))
+        return LevelCodes(codes, pd.Index(list(labels), name=self.name))
 
     @property
     def labels(self) -> pd.Index:

@@ -64,7 +64,7 @@ _SLACK = 100
 
 
 @dataclass(frozen=True)
-class _Point:
+class _Evaluation:
     deviance: float
     gradient: Floats
     shift: Floats
@@ -72,7 +72,7 @@ class _Point:
 
 
 @dataclass(frozen=True)
-class _Profile:
+class _Criterion:
     effects: RandomEffects
     grouped: GroupedEffects
     table: Floats
@@ -82,7 +82,7 @@ class _Profile:
     def _products(self) -> tuple[Floats, Floats]:
         return self.table @ self.table.T, self.grouped.sums(self.table)
 
-    def at(self, roots: Floats) -> _Point:
+    def at(self, roots: Floats) -> _Evaluation:
         products, by_group = self._products
         gram = self.grouped.gram
         count = self.table.shape[1]
@@ -97,7 +97,7 @@ class _Profile:
         squares = max(to_residuals @ whitened @ to_residuals, np.finfo(float).eps)
         scores = (by_group - gram @ predicted) @ to_residuals
         slope = (gram - gram @ shrinkage @ gram).sum(axis=0) - scores.T @ scores * count / squares
-        return _Point(
+        return _Evaluation(
             deviance=count * np.log(squares) + np.linalg.slogdet(inner)[1].sum(),
             gradient=self.effects.by_parameter(2 * slope @ root),
             shift=shift,
@@ -252,9 +252,9 @@ class Mixed(Model, model=MixedLM):
         has_converged = True
         if size**2 > _PERFECT_FIT * np.square(observations.response).sum():
             table = np.vstack([span.coefficients.T @ columns, residuals / size])
-            profile = _Profile(self._effects, grouped, table)
-            roots, has_converged = profile.minimum()
-            coefficients = coefficients + span.coefficients @ profile.at(roots).shift * size
+            criterion = _Criterion(self._effects, grouped, table)
+            roots, has_converged = criterion.minimum()
+            coefficients = coefficients + span.coefficients @ criterion.at(roots).shift * size
         return Solution(
             coefficients=np.concatenate([coefficients, self._effects.packed(roots)]),
             span=span,

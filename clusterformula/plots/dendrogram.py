@@ -140,7 +140,7 @@ def _cluster_labels(part: Partition, is_for_legend: bool) -> list[str]:
         lines = 3
     return [
         f"{wrapped(name, length, lines)} (n={number(size)})"
-        for name, size in zip(cluster_names(part), part.profile.sizes, strict=True)
+        for name, size in zip(cluster_names(part), part.extents.sizes, strict=True)
     ]
 
 

@@ -1,7 +1,7 @@
 """`plot_fit`: a fit's clusters and their means.
 
 The model's kind of response picks the figure: means, each outcome's probability, or survival
-curves. For the first two, the clustering columns then pick steps, regions or profiles.
+curves. For the first two, the clustering columns then pick steps, regions or a heat map.
 """
 
 from dataclasses import replace
@@ -16,8 +16,8 @@ from clusterformula.inference.variables import Variable
 from clusterformula.models.base import Model, read_model
 from clusterformula.models.terms import TermChoice
 from clusterformula.plots.canvas import GREY, POINTS_PER_INCH, Panels, Style, axes
+from clusterformula.plots.heat_map import OBSERVED, dots_height, draw_dots, draw_heat_map, mark_dots
 from clusterformula.plots.levels import draw_bands, level_strip
-from clusterformula.plots.profiles import OBSERVED, dots_height, draw_dots, draw_profiles, mark_dots
 from clusterformula.plots.regions import draw_map, draw_regions, regions_size
 from clusterformula.plots.scene import Scene, scenes_of
 from clusterformula.plots.steps import draw_series, draw_steps, finish, list_names, overlay_steps
@@ -84,7 +84,7 @@ def plot_fit(
 
     One column: the rows, the steps with 95% intervals, and the straight line that the model would
     fit in their place. Two: the regions shaded by mean. More: the means with intervals, beside a
-    profile of the centres. A circular column shows a whole turn, with a sine wave for the line,
+    heat map of the centres. A circular column shows a whole turn, with a sine wave for the line,
     and coordinates show a map. A Cox fit shows each cluster's survival curve, above its numbers
     at risk. For ``mnlogit`` and ``OrderedModel`` it draws each outcome's probability.
 
@@ -133,7 +133,7 @@ def _plot_means(
     if _is_plane(scenes[0]):
         return _draw_planes(ax, scenes)
     if by is None:
-        return draw_profiles(ax, scenes[0])
+        return draw_heat_map(ax, scenes[0])
     return draw_dots(ax, scenes, scenes[0].mean_label)
 
 

@@ -50,7 +50,7 @@ _MOST_CLUSTERS_IN_PAIRS = 6
 _LABEL_WIDTH = 52
 
 
-class Section(NamedTuple):
+class ForestSection(NamedTuple):
     """Rows under a heading, which may be empty, and above a note."""
 
     heading: str
@@ -59,7 +59,7 @@ class Section(NamedTuple):
 
 
 class Forest(NamedTuple):
-    sections: list[Section]
+    sections: list[ForestSection]
     is_ratio: bool
     axis_label: str
     estimate_heading: str
@@ -276,7 +276,7 @@ def plot_contrasts(
         if has_reference_row:
             first = table["first"].iloc[0]
             rows.insert(first, Estimate(names[first], is_reference=True))
-        sections.append(Section(part.outcome if has_reference_row else part.heading, rows))
+        sections.append(ForestSection(part.outcome if has_reference_row else part.heading, rows))
     return draw_forest(ax, _forest(sections, caption))
 
 
@@ -314,11 +314,11 @@ def plot_effects(
             row._replace(label=f"{row.label} ({size}={number(count)})")
             for row, count in zip(part.rows(caption, names), part.table["n"], strict=True)
         ]
-        sections.append(Section(part.heading, rows, part.equality))
+        sections.append(ForestSection(part.heading, rows, part.equality))
     return draw_forest(ax, _forest(sections, caption))
 
 
-def _forest(sections: list[Section], caption: captions.Caption) -> Forest:
+def _forest(sections: list[ForestSection], caption: captions.Caption) -> Forest:
     quantity = caption["quantity"]
     if caption["is_ratio"]:
         quantity += " (log scale)"

@@ -14,7 +14,7 @@ from clusterformula.plots.canvas import (
     room,
     shortened,
 )
-from clusterformula.plots.profiles import NAME_FONT
+from clusterformula.plots.heat_map import NAME_FONT
 from clusterformula.plots.regions import column_limits, shade_regions
 from clusterformula.plots.scene import Scene
 from clusterformula.plots.strip import Strip, jittered

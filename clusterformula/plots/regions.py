@@ -56,7 +56,7 @@ _FLATTEST = 0.5
 _TALLEST = 1.2
 
 
-class Outline(NamedTuple):
+class Border(NamedTuple):
     """Closed curves round all of a cluster's parts and holes."""
 
     level: int
@@ -66,7 +66,7 @@ class Outline(NamedTuple):
     """As in a matplotlib Path."""
 
 
-def trace_outlines(label: Labeller, x: Floats, y: Floats) -> list[Outline]:
+def trace_outlines(label: Labeller, x: Floats, y: Floats) -> list[Border]:
     """The clusters that hold a node of the grid of ascending `x` and `y`.
 
     Marching squares finds the edges of the grid that a border crosses, and bisection finds where.
@@ -88,7 +88,7 @@ def trace_outlines(label: Labeller, x: Floats, y: Floats) -> list[Outline]:
         outer = np.where(starts_inside, after, before)
         inside = np.array([x[inner[0]], y[inner[1]]])
         outside = np.array([x[outer[0]], y[outer[1]]])
-        outlines.append(Outline(level, _last_inside(label, level, inside, outside), codes))
+        outlines.append(Border(level, _last_inside(label, level, inside, outside), codes))
     return outlines
 
 
@@ -250,7 +250,7 @@ def shade_regions(
     return ax
 
 
-def _outlines(scene: Scene, limits: Floats, points: Floats, centers: Floats) -> list[Outline]:
+def _outlines(scene: Scene, limits: Floats, points: Floats, centers: Floats) -> list[Border]:
     rule = scene.partition.rule
 
     def label(places: Floats) -> Ints:
@@ -270,7 +270,7 @@ def _outlines(scene: Scene, limits: Floats, points: Floats, centers: Floats) -> 
     return trace_outlines(label, *lines)
 
 
-def _fill(ax: Any, scene: Scene, outlines: list[Outline]) -> None:
+def _fill(ax: Any, scene: Scene, outlines: list[Border]) -> None:
     path = import_extra("matplotlib.path", "plot").Path
     regions = import_extra("matplotlib.collections", "plot").PathCollection(
         [path(outline.vertices.T, outline.codes) for outline in outlines],

@@ -65,7 +65,7 @@ def captioned(
         headings=[str(name) for name in [*table.index.names, *table] if name in needed],
         level=f"{number(100 * (1 - response.alpha))}%",
         errors=str(table.columns.name),
-        clusters=list(part.names or band_names(part.rule, part.profile) or part.describe()),
+        clusters=list(part.names or band_names(part.rule, part.extents) or part.describe()),
         response=response.name,
         has_outcomes=response.has_outcomes,
         has_weighted_exposure=fitted.has_exposure and fitted.has_sampling_weights,

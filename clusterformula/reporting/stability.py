@@ -9,7 +9,7 @@ import pandas as pd
 from clusterformula.arrays import Floats, Ints
 from clusterformula.clustering.bootstrap import Bootstrap
 from clusterformula.clustering.options import is_integer
-from clusterformula.clustering.resampling import Dependence
+from clusterformula.clustering.resampling import SamplingUnits
 from clusterformula.clustering.training import is_usable
 from clusterformula.columns.table import Units
 from clusterformula.errors import ClusterFormulaError
@@ -77,9 +77,9 @@ def stability(
     groupings = _groupings(fitted, groups, used)
     if columns.units is not None:
         groupings = _holding_units(groupings, columns.units, used, is_given=groups is not None)
-    dependence = Dependence(_counts(fitted, weights), groupings)
+    sampling = SamplingUnits(_counts(fitted, weights), groupings)
     method = chosen.method.for_samples_of(chosen.partition)
-    bootstrap = Bootstrap(method, chosen.partition.rule, columns, weights, dependence)
+    bootstrap = Bootstrap(method, chosen.partition.rule, columns, weights, sampling)
     is_separated = bootstrap.is_separated()
     rng = np.random.default_rng(seed)
     rounds = tracked(range(resamples), "Resampling", progress)

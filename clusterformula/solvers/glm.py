@@ -39,7 +39,7 @@ _LEAST_SPREAD = 1e-10
 # A start from so many rows is good to two digits, which leaves about three steps.
 _SAMPLE_ROWS = 50_000
 # Numbers in the sample of a wide design: 16 MB, and as much again for its rare rows.
-_SAMPLE_CELLS = 2_000_000
+_SAMPLE_NUMBERS = 2_000_000
 
 
 class _Rows(NamedTuple):
@@ -217,7 +217,7 @@ class SampledStart(GeneralizedLinear):
         self, rows: Chunks[DesignRows], factorization: Factorization, start: Floats | None = None
     ) -> Solution:
         if start is None:
-            wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS / max(factorization.columns.shape[1], 1))
+            wanted = min(_SAMPLE_ROWS, _SAMPLE_NUMBERS / max(factorization.columns.shape[1], 1))
             sample = rows.total(partial(_Sample.of, wanted / factorization.rows)).rows()
             rough = super().solve(InMemory.of(sample), Factorization.of(sample))
             if rough.has_converged and not rough.is_separated:

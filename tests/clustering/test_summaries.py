@@ -13,8 +13,8 @@ from clusterformula.clustering.algorithms.line import CutsForEveryK
 from clusterformula.clustering.bootstrap import Bootstrap
 from clusterformula.clustering.hierarchical import Hierarchical
 from clusterformula.clustering.kmeans import KMeans, MinSizeKMeans
-from clusterformula.clustering.quick_kmeans import cells_for, quickened
-from clusterformula.clustering.resampling import Dependence
+from clusterformula.clustering.quick_kmeans import boxes_for, quickened
+from clusterformula.clustering.resampling import SamplingUnits
 from clusterformula.columns import read_table
 
 COUNTS = range(1, 6)
@@ -51,7 +51,7 @@ def test_cells_keep_their_rows_means_and_leave_an_outlier_alone():
     frame.iloc[0] = 1e15
     weights = np.random.default_rng(1).uniform(1, 3, len(frame))
     rows = distinct_rows(frame.to_numpy().T, weights)
-    cells = cells_for(rows, np.ones(2), k=4, count=500, blur=0.04).sorted()
+    cells = boxes_for(rows, np.ones(2), k=4, count=500, blur=0.04).sorted()
     totals = np.bincount(cells.of_row, rows.weights)
     assert 350 <= len(totals) <= 3000
     assert_allclose(cells.means.weights, totals)
@@ -62,7 +62,7 @@ def test_cells_keep_their_rows_means_and_leave_an_outlier_alone():
 
 def test_many_columns_have_no_cells():
     rows = distinct_rows(np.random.default_rng(0).normal(size=(12, 4000)))
-    assert cells_for(rows, np.ones(12), k=3, count=500, blur=0.04) is None
+    assert boxes_for(rows, np.ones(12), k=3, count=500, blur=0.04) is None
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_other_methods_keep_their_own_search(method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("design", ["plain", "weights", "groups"])
-def test_resamples_on_cells_overlap_as_those_on_rows_do(design, monkeypatch):
+def test_resamples_on_boxes_overlap_as_those_on_rows_do(design, monkeypatch):
     frame = blobs(60_000)
     columns, _ = read_table(frame, None)
     rng = np.random.default_rng(0)
@@ -110,11 +110,11 @@ def test_resamples_on_cells_overlap_as_those_on_rows_do(design, monkeypatch):
     rule = KMeans().learner(columns, weights).labeller(5)
 
     def overlaps():
-        bootstrap = Bootstrap(KMeans(), rule, columns, weights, Dependence(None, groupings))
+        bootstrap = Bootstrap(KMeans(), rule, columns, weights, SamplingUnits(None, groupings))
         return np.array([bootstrap.overlaps(np.random.default_rng(seed)) for seed in range(8)])
 
-    on_cells = overlaps()
+    on_boxes = overlaps()
     monkeypatch.setattr(bootstrap, "_FEWEST_ROWS", np.inf)
     on_rows = overlaps()
-    assert not np.array_equal(on_cells, on_rows)
-    assert_allclose(on_cells.mean(axis=0), on_rows.mean(axis=0), atol=0.006)
+    assert not np.array_equal(on_boxes, on_rows)
+    assert_allclose(on_boxes.mean(axis=0), on_rows.mean(axis=0), atol=0.006)

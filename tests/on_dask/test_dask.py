@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
 from clusterformula.dask import ols
-from clusterformula.dask.passes import Table
+from clusterformula.dask.passes import FrameChunks
 
 FIGURES = [
     "params",
@@ -164,8 +164,8 @@ def test_compare_equals_the_report_in_memory(cluster, rows, data, right):
 
 def test_held_out_rows_take_no_part_in_clustering(rows):
     rows = rows.dropna(ignore_index=True)
-    _, held_out = Table.of(dd.from_pandas(rows[["z", "y"]], 1)).split(3, seed=4)
-    held = rows.index.isin(held_out.blocks[0].compute().index)
+    _, held_out = FrameChunks.of(dd.from_pandas(rows[["z", "y"]], 1)).split(3, seed=4)
+    held = rows.index.isin(held_out.chunks[0].compute().index)
     result = cf.compare("y ~ kcluster(z, k=5)", dd.from_pandas(rows, 1), cv=3, seed=4)
     expected = cf.compare("y ~ kcluster(z, k=5)", rows[~held], test=rows[held], cv=None)
     assert_allclose(result.table["cv_rmse"], expected.table["test_rmse"])

@@ -18,7 +18,7 @@ from statsmodels.tools.sm_exceptions import DomainWarning, SpecificationWarning
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
 from clusterformula.dask import glm, groups, ols
-from clusterformula.dask.passes import Table
+from clusterformula.dask.passes import FrameChunks
 from clusterformula.inference import leverage
 from clusterformula.solvers.glm import GeneralizedLinear
 
@@ -204,8 +204,8 @@ def test_the_sample_saves_passes_and_changes_no_figure(monkeypatch):
     rows.loc[:7, ["g", "count"]] = "rare", 0
     rows.loc[3, "count"] = 1
     passes = []
-    reduce = Table.reduce
-    monkeypatch.setattr(Table, "reduce", lambda *given: passes.append(1) or reduce(*given))
+    reduce = FrameChunks.reduce
+    monkeypatch.setattr(FrameChunks, "reduce", lambda *given: passes.append(1) or reduce(*given))
     monkeypatch.setattr("clusterformula.solvers.glm._SAMPLE_ROWS", 4000)
     assert_same(*pair(rows, f"count ~ {RIGHT}", POISSON, exposure="years"), GLM_FIGURES)
     with_sample = len(passes)
@@ -262,8 +262,8 @@ def test_groups_given_to_compare_join_the_fits_own(rows):
 
 def test_whole_groups_are_held_out(rows):
     frame = spread(rows)
-    train, held = groups.FrameGroups.of(frame, "firm").split(Table.of(frame), 4, seed=3)
-    train, held = (rows.loc[pd.concat(dask.compute(*side.blocks)).index] for side in (train, held))
+    train, held = groups.FrameGroups.of(frame, "firm").split(FrameChunks.of(frame), 4, seed=3)
+    train, held = (rows.loc[pd.concat(dask.compute(*side.chunks)).index] for side in (train, held))
     assert (len(train) + len(held), held.firm.nunique()) == (len(rows), 10)
     assert not held.firm.isin(train.firm).any()
     found = cf.compare(f"y ~ {RIGHT}", frame, groups="firm", cv=4, seed=3)

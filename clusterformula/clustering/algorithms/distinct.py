@@ -22,13 +22,13 @@ from clusterformula.arrays import BATCH_NUMBERS, Floats, Ints, batches
 
 Table = Sequence[Floats] | Floats
 
-# A position has this many bits for its cell and within it. Their 42 fit a float's 53 exactly,
+# A position has this many bits for its box and within it. Their 42 fit a float's 53 exactly,
 # and leave 21 of an int64's 63 for the row's number: up to two million rows lose no bit.
-_CELL_BITS = 16
+_BOX_BITS = 16
 _FRACTION_BITS = 26
 _KEY_BITS = 63
-# Irrational, so that round numbers never sit on a cell's edge, where a change of unit could tip
-# them over. Both are small, and together they keep the largest value inside the last cell.
+# Irrational, so that round numbers never sit on a box's edge, where a change of unit could tip
+# them over. Both are small, and together they keep the largest value inside the last box.
 _SHRINK = 1 - np.pi / 1e4
 _NUDGE = np.e / 1e5
 # Dividing by a range below this could overflow, so such a column counts as constant.
@@ -117,7 +117,7 @@ def _sort_positions(key: Ints) -> tuple[Ints, Ints]:
     Sorting integers that end in the row's number is several times faster than `argsort`.
     """
     row_bits = len(key).bit_length()
-    key >>= max(_CELL_BITS + _FRACTION_BITS + row_bits - _KEY_BITS, 0)
+    key >>= max(_BOX_BITS + _FRACTION_BITS + row_bits - _KEY_BITS, 0)
     key <<= row_bits
     for batch in batches(len(key)):
         key[batch] |= np.arange(batch.start, batch.stop)
@@ -156,13 +156,13 @@ class _ZOrderCurve:
     """A Z-shaped curve through a table's bounding box.
 
     Neighbours on the curve are near in space, so evenly spaced rows make a stratified sample.
-    A position's high bits number the cell. Its low bits, an irrational mix of the columns, order
-    the cell's rows.
+    A position's high bits number the box. Its low bits, an irrational mix of the columns, order
+    the box's rows.
     """
 
     def __init__(self, columns: Table) -> None:
-        interleaved = min(len(columns), _CELL_BITS)
-        bits = _CELL_BITS // max(interleaved, 2)
+        interleaved = min(len(columns), _BOX_BITS)
+        bits = _BOX_BITS // max(interleaved, 2)
         shares = np.exp(np.arange(len(columns)) / len(columns))
         shares /= shares.sum()
         low, high = np.empty((2, len(columns), 1))
@@ -173,13 +173,13 @@ class _ZOrderCurve:
         half_range = np.where(half_range > _SMALLEST_RANGE, half_range, np.inf)
         self._low = low
         self._stretch = _SHRINK * 2 ** (bits - 1) / half_range
-        # By column and cell: the cell's part of the position, less what the mix would count twice.
+        # By column and box: the box's part of the position, less what the mix would count twice.
         offsets = np.zeros((len(columns), 2**bits)) - np.outer(shares, np.arange(2**bits))
-        cell_numbers = np.outer(2.0 ** np.arange(interleaved), _spread_bits(bits, interleaved))
-        offsets[:interleaved] += cell_numbers
+        box_numbers = np.outer(2.0 ** np.arange(interleaved), _spread_bits(bits, interleaved))
+        offsets[:interleaved] += box_numbers
         self._shares = shares[:, None]
         self._offsets = offsets
-        self._first_cells = np.arange(0, offsets.size, 2**bits)[:, None]
+        self._first_boxes = np.arange(0, offsets.size, 2**bits)[:, None]
 
     def positions(self, columns: Table) -> Ints:
         """Columns beyond the table's own, such as weights, are ignored."""
@@ -190,10 +190,10 @@ class _ZOrderCurve:
                 places = tile - self._low[group]
                 places *= self._stretch[group]
                 places += _NUDGE
-                cells = places.astype(np.intp)
-                cells += self._first_cells[group]
+                boxes = places.astype(np.intp)
+                boxes += self._first_boxes[group]
                 places *= self._shares[group]
-                places += self._offsets.take(cells, mode="clip")
+                places += self._offsets.take(boxes, mode="clip")
                 # `sum` would add a lone row's terms in another order.
                 for place in places:
                     position += place

@@ -53,11 +53,11 @@ _TERMS_TO_CLEAR = 12
 _TERMS_PER_ENTRY = 14
 
 # Empirical (section `worst`). Gaps are narrowed if a sample of so many points a cluster occupies
-# fewer than so many cells a cluster, of a coarse grid with so many cells to the radius. A false
+# fewer than so many boxes a cluster, of a coarse grid with so many boxes to the radius. A false
 # alarm costs a sort of each column; a miss leaves the search too few distinct points.
 _SAMPLED_PER_CLUSTER = 16
-_FEWEST_CELLS_PER_CLUSTER = 4
-_COARSE_CELLS = 1024
+_FEWEST_BOXES_PER_CLUSTER = 4
+_COARSE_BOXES = 1024
 # Its root is about 3,000, so a narrowed gap leaves the clusters beside it some of the grid's 2**23
 # steps. Above this ratio of weights, narrowing is no longer proven to keep the optimum.
 _LARGEST_WEIGHT_RATIO = 1e7
@@ -246,7 +246,7 @@ def gains(totals: Floats) -> Floats:
 class Placement:
     """Puts `rows` on a `grid`, and carries centres there and back.
 
-    A sentinel value or a far-off group would squeeze the other rows into one grid cell. Gaps that
+    A sentinel value or a far-off group would squeeze the other rows into one grid box. Gaps that
     no good cluster could span are therefore narrowed first, which leaves the optimum as it is.
     """
 
@@ -318,14 +318,14 @@ def _interpolate(values: Floats, source: _Knots, target: _Knots) -> Floats:
 
 
 def _is_squeezed(points: Floats, radius: float, k: int) -> bool:
-    """Whether k small cells might hold nearly every point."""
+    """Whether k small boxes might hold nearly every point."""
     columns, count = points.shape
     sample = points[:, :: count // (_SAMPLED_PER_CLUSTER * k) + 1]
-    cells = np.floor(sample * (_COARSE_CELLS / radius))
-    # An irrational mix of the coordinates gives each cell a key of its own.
+    boxes = np.floor(sample * (_COARSE_BOXES / radius))
+    # An irrational mix of the coordinates gives each box a key of its own.
     mix = np.exp(np.arange(columns) / columns)
-    keys = np.sort((cells * mix[:, None]).sum(axis=0))
-    return int(np.count_nonzero(keys[1:] != keys[:-1])) < _FEWEST_CELLS_PER_CLUSTER * k
+    keys = np.sort((boxes * mix[:, None]).sum(axis=0))
+    return int(np.count_nonzero(keys[1:] != keys[:-1])) < _FEWEST_BOXES_PER_CLUSTER * k
 
 
 def _covering_radius(values: Floats, scales: Floats, k: int) -> float:

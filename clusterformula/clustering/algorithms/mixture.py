@@ -25,9 +25,9 @@ _OFFSET = 2**0.5 - 1
 _FLOAT_ERROR = 1e-9
 # So few values are a grid, however they are spaced.
 _FEW_VALUES = 15
-# A grid is crowded if this share of its filled cells have a filled neighbour on one side.
+# A grid is crowded if this share of its filled boxes have a filled neighbour on one side.
 _CROWDED = 0.25
-# The lightest cell of a grid is tried as a count of up to so many.
+# The lightest box of a grid is tried as a count of up to so many.
 _SMALL_COUNT = 10
 # Counts have a variance equal to their mean. An estimate of that ratio may be up to this.
 _NOISIEST_COUNTS = 4
@@ -36,7 +36,7 @@ _ORDER = 4
 # That is allowed for where a tail thins out: to a small count, or to the second share.
 _SHAPE_LEFT = 0.08
 _THIN_TAIL = 0.1
-# Few cells cannot show their noise, and are trusted for up to so many rows whatever it seems.
+# Few boxes cannot show their noise, and are trusted for up to so many rows whatever it seems.
 _COUNT_OF_FEW_VALUES = 100
 # A row with so many times the median weight is a heap of rows, such as a column's zeros.
 _HEAP = 30
@@ -75,7 +75,7 @@ def draw_points(rows: WeightedRows) -> Floats:
 
 
 def unrounded(points: Floats, rng: np.random.Generator) -> Floats:
-    """Each value moved at random within its cell, which is the stretch that rounds to it.
+    """Each value moved at random within its box, which is the stretch that rounds to it.
 
     So the gaps of a grid are not taken for dips. A gap wider than its neighbours stays open.
     """
@@ -89,13 +89,13 @@ def unrounded(points: Floats, rng: np.random.Generator) -> Floats:
             after = np.append(gaps[1:], 2 * gaps[-2])
             gaps = np.minimum(gaps, np.maximum(before, after))
         reach = np.pad(gaps, 1, mode="edge") / 2
-        cell = np.searchsorted(levels, column, side="right") - 1
-        # Even steps through each cell, in random order, add less noise than independent draws.
-        order = np.lexsort([rng.random(len(cell)), cell])
-        sizes = np.bincount(cell)
-        rank = np.argsort(order) - (np.cumsum(sizes) - sizes)[cell]
-        place = (rank + rng.random(len(cell))) / sizes[cell]
-        target[:] = column - reach[cell] + place * (reach[cell] + reach[cell + 1])
+        box = np.searchsorted(levels, column, side="right") - 1
+        # Even steps through each box, in random order, add less noise than independent draws.
+        order = np.lexsort([rng.random(len(box)), box])
+        sizes = np.bincount(box)
+        rank = np.argsort(order) - (np.cumsum(sizes) - sizes)[box]
+        place = (rank + rng.random(len(box))) / sizes[box]
+        target[:] = column - reach[box] + place * (reach[box] + reach[box + 1])
     return spread
 
 
@@ -121,27 +121,27 @@ def _effective_count(rows: WeightedRows) -> float:
     kish = float(weights.sum() * relative.sum() / (relative * capped).sum())
     if kish >= _MOST_POINTS or not all(_is_grid(column / 2) for column in rows.values):
         return kish
-    cells = rows.take(np.lexsort(rows.values))
-    if len(weights) > _FEW_VALUES and _share_adjacent(cells.values) < _CROWDED:
+    boxes = rows.take(np.lexsort(rows.values))
+    if len(weights) > _FEW_VALUES and _share_adjacent(boxes.values) < _CROWDED:
         return kish
-    return max(kish, _count_on_grid(cells.weights))
+    return max(kish, _count_on_grid(boxes.weights))
 
 
-def _share_adjacent(cells: Floats) -> float:
-    """The share of sorted cells whose next along the first column is filled too."""
-    ranks = np.unique(cells[0], return_inverse=True)[1]
-    is_in_line = (cells[1:, 1:] == cells[1:, :-1]).all(axis=0)
+def _share_adjacent(boxes: Floats) -> float:
+    """The share of sorted boxes whose next along the first column is filled too."""
+    ranks = np.unique(boxes[0], return_inverse=True)[1]
+    is_in_line = (boxes[1:, 1:] == boxes[1:, :-1]).all(axis=0)
     return float(np.mean(is_in_line & (np.diff(ranks) == 1)))
 
 
 def _count_on_grid(weights: Floats) -> float:
-    """A cell's weight may be a count or a sum of survey weights. Its noise tells them apart."""
+    """A box's weight may be a count or a sum of survey weights. Its noise tells them apart."""
     # Differences of a high order take out the density's shape. What is left, as a variance over a
     # mean, is the weight of one observation.
     differences = np.diff(weights / weights.max(), _ORDER)
     variance = np.square(differences).sum() / max(len(differences), 1) / comb(2 * _ORDER, _ORDER)
     noise = variance * weights.max() * (weights.max() / weights.mean())
-    # Empty cells are not seen, so the noise alone would be too low where the rows are sparse.
+    # Empty boxes are not seen, so the noise alone would be too low where the rows are sparse.
     by_noise = float(weights.sum() / (noise + np.quantile(weights, 0.1)))
     unit = _common_unit(weights)
     if unit is None:

@@ -407,7 +407,7 @@ def _learned_sizes(clusters: Clusters) -> tuple[Floats, bool]:
     A partition alone takes whole weights for repeated rows, and keeps no trace of them.
     """
     membership = clusters.partition.membership
-    sizes = clusters.partition.profile.sizes if membership is None else membership.row_counts
+    sizes = clusters.partition.extents.sizes if membership is None else membership.row_counts
     is_declared = clusters.term is not None and "weights" in clusters.term.call.keywords
     has_weights = membership is None and (is_declared or bool((sizes % 1 > 0).any()))
     return np.append(sizes, sizes.sum()).astype(float), has_weights

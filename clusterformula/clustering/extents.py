@@ -1,7 +1,7 @@
 """What a partition keeps of its training rows, beside the rule.
 
-A `Profile` has each cluster's size, spread and ranges. They name the clusters, and tell whether a
-new row lies outside what training saw. The profiles of chunks under one rule merge into that of
+`Extents` has each cluster's size, spread and ranges. They name the clusters, and tell whether a
+new row lies outside what training saw. The extents of chunks under one rule merge into those of
 all their rows.
 """
 
@@ -29,7 +29,7 @@ from clusterformula.clustering.space import layout
 _FEW_RUNS_PER_CLUSTER = 8
 
 
-class Profile(NamedTuple):
+class Extents(NamedTuple):
     """Per cluster. Distances are in the space clustered."""
 
     sizes: Floats
@@ -43,7 +43,7 @@ class Profile(NamedTuple):
     high: Floats
 
     @classmethod
-    def of(cls, rows: WeightedRows, rule: Rule, labels: Ints | None = None) -> "Profile":
+    def of(cls, rows: WeightedRows, rule: Rule, labels: Ints | None = None) -> "Extents":
         """Describe encoded rows, which must be sorted if there is only one coordinate."""
         # A sum of squares too large for a float is reported as infinite.
         with np.errstate(over="ignore"):
@@ -54,7 +54,7 @@ class Profile(NamedTuple):
             return cls._of_labels(rows, rule, labels)
 
     @classmethod
-    def _of_labels(cls, rows: WeightedRows, rule: Rule, labels: Ints) -> "Profile":
+    def _of_labels(cls, rows: WeightedRows, rule: Rule, labels: Ints) -> "Extents":
         values, weights = rows
         distances = rule.space.distances(values, labels, rule.centers)
         starts = run_starts(labels)
@@ -79,9 +79,9 @@ class Profile(NamedTuple):
         )
 
     @classmethod
-    def _of_intervals(cls, rows: WeightedRows, rule: Breaks) -> "Profile":
+    def _of_intervals(cls, rows: WeightedRows, rule: Breaks) -> "Extents":
         line = rows.values[0]
-        profile = cls(
+        extents = cls(
             sizes=np.zeros(rule.k),
             within_ss=np.zeros(rule.k),
             radii=np.zeros(rule.k),
@@ -95,15 +95,15 @@ class Profile(NamedTuple):
                 continue
             weights = rows.weights[start:stop]
             offsets = line[start:stop] - rule.centers[level, 0]
-            profile.radii[level] = max(-offsets[0], offsets[-1]) / scale
+            extents.radii[level] = max(-offsets[0], offsets[-1]) / scale
             offsets *= offsets
-            profile.within_ss[level] = weighted_sum(offsets, weights) / scale / scale
-            profile.sizes[level] = weights.sum()
-            profile.low[level] = line[start]
-            profile.high[level] = line[stop - 1]
-        return profile
+            extents.within_ss[level] = weighted_sum(offsets, weights) / scale / scale
+            extents.sizes[level] = weights.sum()
+            extents.low[level] = line[start]
+            extents.high[level] = line[stop - 1]
+        return extents
 
-    def with_outer_ranges(self) -> "Profile":
+    def with_outer_ranges(self) -> "Extents":
         """On several coordinates, every cluster gets the range of all the rows."""
         k, width = self.low.shape
         if width == 1:
@@ -128,9 +128,9 @@ class Profile(NamedTuple):
             is_beyond |= coordinates[axis] > ranges.high[:, axis][levels]
         return is_beyond
 
-    def merged(self, other: "Profile") -> "Profile":
-        """The profile of both sets of rows together."""
-        return Profile(
+    def merged(self, other: "Extents") -> "Extents":
+        """The extents of both sets of rows together."""
+        return Extents(
             sizes=self.sizes + other.sizes,
             within_ss=self.within_ss + other.within_ss,
             radii=np.maximum(self.radii, other.radii),

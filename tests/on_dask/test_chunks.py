@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
 from clusterformula.dask import ols
-from clusterformula.dask.passes import Table
+from clusterformula.dask.passes import FrameChunks
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def test_unknown_categories_are_levels(data):
 
 
 def held_out(rows, seed=0):
-    return Table.of(dd.from_pandas(rows, 1)).split(4, seed)[1].blocks[0].compute()
+    return FrameChunks.of(dd.from_pandas(rows, 1)).split(4, seed)[1].chunks[0].compute()
 
 
 def test_the_hold_out_ignores_order_and_splits_duplicates():

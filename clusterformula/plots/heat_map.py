@@ -196,7 +196,7 @@ def _telling_columns(scene: Scene) -> Ints:
     """All of them, or else those with the most variance between clusters, in their own order."""
     part = scene.partition
     centers = part.rule.centers / part.space.scales
-    sizes = part.profile.sizes
+    sizes = part.extents.sizes
     between = sizes @ np.square(centers - np.average(centers, axis=0, weights=sizes))
     by_column = np.empty(len(part.columns))
     for _, columns, coordinates in layout(part.space.kinds):
@@ -237,7 +237,7 @@ class _Plan(NamedTuple):
     height: float
 
 
-def draw_profiles(ax: Any, scene: Scene) -> Any:
+def draw_heat_map(ax: Any, scene: Scene) -> Any:
     """Clusters are rows. Where that is too wide and the other way is not as wide, columns are."""
     heat_map = HeatMap.of(scene)
     plan = _plan(scene, heat_map)
