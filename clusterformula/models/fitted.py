@@ -8,7 +8,7 @@ only the design or the names, so they also serve a fit whose rows are gone.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,8 +55,8 @@ class Linearisation(NamedTuple):
 class Fitted(ABC):
     """A fit with at least one cluster term."""
 
-    response_kind: ClassVar[Literal["mean", "outcomes", "survival"]] = "mean"
-    """It picks the tables and the figure."""
+    response_kind: ClassVar[str] = "mean"
+    """It picks from the `RESPONSES` of the tables, and from the `FIGURES` of `plot_fit`."""
 
     @property
     @abstractmethod

@@ -4,6 +4,7 @@ The model's kind of response picks the figure: means, each outcome's probability
 curves. For the first two, the clustering columns then pick steps, regions or a heat map.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +24,14 @@ from clusterformula.plots.scene import Scene, scenes_of
 from clusterformula.plots.steps import draw_series, draw_steps, finish, list_names, overlay_steps
 from clusterformula.plots.strip import Strip, circle_strip, interval_strip, tick_own_units
 from clusterformula.plots.survival import plot_survival
+from clusterformula.registry import Registry
 
 _MOST_OVERLAID = 3
 
+FIGURES: Registry[Callable[..., Any]] = Registry("figure for the kind of response")
 
-def draw_outcomes(ax: Any, scenes: list[Scene], strip: Strip | None) -> Any:
+
+def _draw_outcomes(ax: Any, scenes: list[Scene], strip: Strip | None) -> Any:
     """Steps along one column, or else dots. Each level of by= has a panel."""
     first = scenes[0]
     label = first.labelled(f"probability of each {first.response_name}")
@@ -111,7 +115,7 @@ def plot_fit(
     fitted = read_model(fit).at_optimum()
     chosen = fitted.term(term)
     variable = None if by is None else Variable(fitted, by)
-    draw = plot_survival if fitted.response_kind == "survival" else _plot_means
+    draw = FIGURES[fitted.response_kind]
     return draw(ax, fitted, chosen, adjusted=adjusted, by=variable, has_points=points)
 
 
@@ -127,7 +131,7 @@ def _plot_means(
     scenes = scenes_of(fitted, term, adjusted=adjusted, by=by, has_points=has_points)
     strip = _strip(scenes[0])
     if fitted.response_kind == "outcomes":
-        return draw_outcomes(ax, scenes, strip)
+        return _draw_outcomes(ax, scenes, strip)
     if strip is not None:
         return _draw_along(ax, scenes, strip)
     if _is_plane(scenes[0]):
@@ -135,6 +139,10 @@ def _plot_means(
     if by is None:
         return draw_heat_map(ax, scenes[0])
     return draw_dots(ax, scenes, scenes[0].mean_label)
+
+
+FIGURES["mean"] = FIGURES["outcomes"] = _plot_means
+FIGURES["survival"] = plot_survival
 
 
 def _strip(scene: Scene) -> Strip | None:

@@ -18,7 +18,7 @@ from clusterformula.inference.variables import ModelVariable
 from clusterformula.models.base import Model
 from clusterformula.models.fitted import Fitted
 from clusterformula.models.terms import variables
-from clusterformula.reporting.responses import MeanResponse
+from clusterformula.reporting.responses import Response
 
 _MOST_LISTED_CHARACTERS = 55
 _NEEDED = ("cluster", "first", "second", "outcome", "contrast", "ci_low", "ci_high")
@@ -55,7 +55,7 @@ class Caption(TypedDict, total=False):
 
 
 def captioned(
-    table: pd.DataFrame, own: Caption, response: MeanResponse, term: ClusterTerm
+    table: pd.DataFrame, own: Caption, response: Response, term: ClusterTerm
 ) -> pd.DataFrame:
     """`own` is completed with what all three tables share."""
     fitted = response.fitted
@@ -73,11 +73,11 @@ def captioned(
     return table
 
 
-def of_means(response: MeanResponse) -> Caption:
+def of_means(response: Response) -> Caption:
     return Caption(column=response.column, measure=response.measure, quantity=response.quantity)
 
 
-def of_comparisons(response: MeanResponse, scale: str, column: str) -> Caption:
+def of_comparisons(response: Response, scale: str, column: str) -> Caption:
     """What is compared, and how."""
     measure = scale.replace("_", " ")
     if scale == "difference":

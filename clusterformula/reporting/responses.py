@@ -19,19 +19,24 @@ from clusterformula.inference.means import Changes, Effects, Means, estimate_eff
 from clusterformula.inference.survival import LogHazards, Standardisation, survival_curves
 from clusterformula.models.cox import Cox
 from clusterformula.models.fitted import Fitted
+from clusterformula.registry import Registry
+
+RESPONSES: Registry[type["Response"]] = Registry("kind of response")
 
 
-def response_of(fitted: Fitted, alpha: float = 0.05, cov_type: str | None = None) -> "MeanResponse":
+def response_of(fitted: Fitted, alpha: float = 0.05, cov_type: str | None = None) -> "Response":
     if not 0 < alpha < 1:
         raise ClusterFormulaError(
             f"alpha must lie between 0 and 1, not {alpha!r}. For 95% intervals it is 0.05."
         )
-    kinds = {"mean": MeanResponse, "outcomes": _Outcomes, "survival": _Survival}
-    return kinds[fitted.response_kind](fitted, alpha, cov_type)
+    return RESPONSES[fitted.response_kind](fitted, alpha, cov_type)
 
 
-class MeanResponse:
-    """A mean, a rate or a quantile. Its figures have intervals of level 1 - `alpha`."""
+class Response:
+    """A mean, a rate or a quantile. Its figures have intervals of level 1 - `alpha`.
+
+    Another kind of response is a subclass, entered in `RESPONSES`.
+    """
 
     column = "mean"
     """That of the estimates in a table of means."""
@@ -126,7 +131,7 @@ class MeanResponse:
         )
 
 
-class _Outcomes(MeanResponse):
+class _Outcomes(Response):
     """Each row of a table stands once for each outcome, in their order."""
 
     has_outcomes = True
@@ -147,7 +152,7 @@ class _Outcomes(MeanResponse):
         return table.set_axis(with_level(index, rows, labels, codes))
 
 
-class _Survival(MeanResponse):
+class _Survival(Response):
     """Medians for means, and hazard ratios, which hold the other terms fixed, for the rest."""
 
     fitted: Cox
@@ -209,6 +214,11 @@ class _Survival(MeanResponse):
 
     def effects(self, estimand: Estimand, means: Means, changes: Changes, scale: str) -> Effects:
         return LogHazards(self.fitted, estimand, means, self.cov_type).effects(changes, self.alpha)
+
+
+RESPONSES["mean"] = Response
+RESPONSES["outcomes"] = _Outcomes
+RESPONSES["survival"] = _Survival
 
 
 def _require_estimable(estimand: Estimand, means: Means) -> None:

@@ -48,7 +48,7 @@ def test_means_are_covered(line):
 
 
 @pytest.mark.parametrize(
-    "line", ["mnlogit of 3: HAC, AR(1) of 0.7", "ordered, 4: 24 groups", "Cox: 12 groups"]
+    "line", ["ordered, 4: HAC, AR(1) of 0.7", "mnlogit of 3: 24 groups", "Cox: 12 groups"]
 )
 def test_contrasts_of_other_classes_are_covered(line):
     found = simulated("classes", line)

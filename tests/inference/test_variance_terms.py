@@ -87,3 +87,35 @@ def test_a_hazard_ratio_in_few_groups_is_corrected_halfway_to_the_jackknife():
         ratios.append((table.se / table.hazard_ratio).item() / np.sqrt(jackknife * fit.bse[0]))
     # Without the correction this is 0.85.
     assert np.mean(ratios) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("adjusted", [False, True])
+@pytest.mark.parametrize("dependence", ["none", "groups", "series"])
+def test_two_outcomes_have_a_logits_errors(chicks, dependence, adjusted):
+    options = {
+        "none": {},
+        "groups": clustered(chicks.Chick),
+        "series": {"cov_type": "HAC", "cov_kwds": {"maxlags": 4}},
+    }[dependence]
+    data = chicks.assign(heavy=1 * (chicks.weight > 40 + 8 * chicks.Time))
+    formula = "heavy ~ kcluster(Time, k=3) + start"
+    logit = cf.cluster_means(smf.logit(formula, data).fit(disp=0, **options), adjusted)
+    both = cf.cluster_means(smf.mnlogit(formula, data).fit(disp=0, **options), adjusted)
+    figures = ["mean", "se", "ci_low", "ci_high"]
+    assert_allclose(both.iloc[1::2][figures], logit[figures], rtol=1e-5)
+
+
+def test_two_way_errors_of_a_hazard_ratio_add_both_groupings():
+    firms, years = np.divmod(np.arange(1200), 30)
+    rng = np.random.default_rng(0)
+    x = firms % 2
+    frailty = rng.normal(size=40)[firms] / 2 + rng.normal(size=30)[years] * (x - 0.5)
+    data = pd.DataFrame({"x": x, "firm": firms, "time": rng.exponential(np.exp(frailty))})
+
+    def variance(term, groups):
+        fit = smf.phreg(f"time ~ {term}", data, eval_env=EVAL_ENV).fit(groups=groups)
+        return cf.cluster_contrasts(fit).se.item() ** 2
+
+    plain = "kcluster(x, k=2)"
+    expected = variance(plain, firms) + variance(plain, years) - variance(plain, None)
+    assert variance("kcluster(x, k=2, unit=firm)", years) == pytest.approx(expected, rel=5e-3)
