@@ -136,6 +136,9 @@ class Influence:
             gradients = np.insert(gradients, 0, float(not self.averaging.is_slope), axis=2)
         to_basis = self.linearisation.to_basis
         on_basis: Floats = gradients @ to_basis
+        observed = self.linearisation.observed_information
+        if observed is not None:
+            on_basis = on_basis @ np.linalg.pinv(to_basis.T @ observed @ to_basis, hermitian=True)
         return on_basis if self.needs_leverages else on_basis @ to_basis.T
 
     def reach(self, regression: Regression) -> Floats:

@@ -405,8 +405,17 @@ class Model(Fitted, Estimator):
 
     @property
     def coefficients(self) -> Floats:
-        """Of the design's columns. Any others, such as a dispersion, follow them in ``params``."""
-        return np.asarray(self.result.params)[: self.model.exog.shape[1]]
+        """Of the design's columns, for each linear predictor in turn.
+
+        Any other parameters, such as a dispersion, follow them in ``params``.
+        """
+        width = self.model.exog.shape[1]
+        if self.link is None and self.can_solve and len(self.parameters) > width:
+            raise ClusterFormulaError(
+                f"This {self.name} fit has more parameters than columns, and no single link. "
+                f"Define {type(self).__name__}.coefficients, to say which belong to the columns."
+            )
+        return np.asarray(self.result.params)[:width]
 
     @property
     def parameters(self) -> Floats:
@@ -461,7 +470,7 @@ class Model(Fitted, Estimator):
                 "A penalised fit has no valid covariance matrix, even with refit=True: the penalty "
                 "chose its terms. Use .fit()."
             )
-        width = self.model.exog.shape[1]
+        width = len(self.coefficients)
         # With as many coefficients as rows, the errors are undefined and come out as NaN.
         with np.errstate(divide="ignore", invalid="ignore"):
             matrix = np.asarray(result.cov_params())
@@ -488,6 +497,9 @@ class Model(Fitted, Estimator):
             f"This {self.name} fit cannot be given cov_type={cov_type!r} afterwards. Fit it "
             "with that covariance, and pass cov_type='fit'."
         )
+
+    def squared_errors(self, observations: Observations, predicted: Floats) -> Floats | None:
+        return None if self.link is None else super().squared_errors(observations, predicted)
 
     def fit_line(self, rows: DesignRows) -> Floats:
         """Coefficients for other columns, as the class would estimate them: a figure's line."""

@@ -138,9 +138,6 @@ class Cox(Model, model=PHReg):
                 RiskSets(observations), predicted, self.model.ties
             ).row_deviances()
 
-    def squared_errors(self, observations: Observations, predicted: Floats) -> None:
-        return None
-
     def further_measures(
         self, observations: Observations, predicted: Floats
     ) -> list[tuple[float, float]]:

@@ -50,6 +50,8 @@ class Linearisation(NamedTuple):
     """A smaller cluster cannot show the error of its estimate."""
     has_level: bool = False
     """Whether parameter 0 is a level that all predictions share, and that no gradient has."""
+    observed_information: Floats | None = None
+    """Where it differs from that of the `regression`, which only a right model has."""
 
 
 class Fitted(ABC):

@@ -200,9 +200,6 @@ class _SeveralOutcomes(Model):
     def losses(self, observations: Observations, predicted: Floats) -> Floats:
         return -2 * np.log(predicted)
 
-    def squared_errors(self, observations: Observations, predicted: Floats) -> None:
-        return None
-
     def row_scores(self, solution: Solution, rows: DesignRows, added: Floats) -> RowScores:
         outcomes = outcomes_of(solution)
         count = len(outcomes)
@@ -474,6 +471,10 @@ class Ordered(_SeveralOutcomes, model=OrderedModel):
         labels = self.model.labels[np.unique(self.model.endog)]
         return labels if isinstance(labels, pd.Index) else _whole_if_possible(labels)
 
+    @property
+    def coefficients(self) -> Floats:
+        return self.parameters[: self.model.exog.shape[1]]
+
     def as_solved(self) -> tuple[Floats, Floats]:
         width = len(self.coefficients)
         first = self.parameters[width]
@@ -482,6 +483,13 @@ class Ordered(_SeveralOutcomes, model=OrderedModel):
         jacobian = block_diag(np.roll(np.eye(width + 1), 1, axis=0), np.tri(len(gaps)) * gaps)
         jacobian[0] *= -1
         return coefficients, jacobian
+
+    def linearisation(self, rows: Chunks[DesignRows]) -> Linearisation:
+        """With the observed information, since the odds are seldom quite proportional."""
+        own = rows.gathered()
+        known = outcome_rows(self.outcomes, own.with_columns(self.with_intercept(own.columns)))
+        likelihood = self.likelihood(self.solved_coefficients, len(self.outcomes), known)
+        return super().linearisation(rows)._replace(observed_information=likelihood.information())
 
     def start_from(self, solution: Solution) -> Floats:
         width = len(solution.coefficients) - (len(outcomes_of(solution)) - 2)

@@ -5,6 +5,7 @@ plain text is used, where that fits. It has two kinds of summary: the tables of 
 rows of cells, and those of the other, which mixedlm and phreg use, are data frames.
 """
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,8 +32,10 @@ class ReadableSummary:
     def as_text(self) -> str:
         """Within 120 columns. If the model's own is wider, long names run on over several lines."""
         own = str(self._summary).rstrip("\n")
-        if max(map(len, own.splitlines())) > _PAGE_WIDTH:
+        if "=" * (_PAGE_WIDTH + 1) in own:
             own = tables.as_text(self._report(), _PAGE_WIDTH)
+        else:
+            own = "\n".join(map(_within_page, own.splitlines()))
         return f"{own}\n{tables.as_text(self.notes)}".rstrip("\n")
 
     def as_csv(self) -> str:
@@ -51,6 +54,11 @@ class ReadableSummary:
     def _report(self) -> Report:
         is_of_frames = isinstance(self._summary, summary2.Summary)
         return list((_parts_of_frames if is_of_frames else _parts_of_cells)(self._summary))
+
+
+def _within_page(line: str) -> str:
+    """statsmodels does not wrap its notes."""
+    return line if len(line) <= _PAGE_WIDTH else textwrap.fill(line, _PAGE_WIDTH)
 
 
 def _parts_of_cells(summary: Any) -> Iterator[str | Table]:
@@ -75,8 +83,10 @@ def _parts_of_cells(summary: Any) -> Iterator[str | Table]:
 def _parts_of_frames(summary: Any) -> Iterator[str | Table]:
     if summary.title:
         yield Heading(summary.title)
+    # statsmodels prints every table with the first one's decimals.
+    decimals = {"float_format": summary.settings[0]["float_format"]}
     for frame, settings in zip(summary.tables, summary.settings, strict=True):
-        yield _table(list(_rows_of_frame(frame, settings)), settings["header"])
+        yield _table(list(_rows_of_frame(frame, settings | decimals)), settings["header"])
     yield from summary.extra_txt
 
 

@@ -198,7 +198,7 @@ class Estimator:
         mean = rows.total(total_loss) / summary.weight
         return TrainingFit(
             figures={self.loss.training_column: self.loss.shown(mean)},
-            parameters=solution.span.rank,
+            parameters=len(solution.coefficients) - solution.span.width + solution.span.rank,
             has_failed=not solution.has_converged,
         )
 

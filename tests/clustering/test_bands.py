@@ -19,13 +19,13 @@ def test_bands_have_no_gaps():
     table = part.geometry()
     assert table["above"].tolist() == [-np.inf, 2, 12.345678]
     assert table["up_to"].tolist() == [2, 12.345678, np.inf]
-    assert str(part).splitlines()[3].split()[5:7] == ["2", "12.345"]
+    assert str(part).splitlines()[4].split()[5:7] == ["2", "12.345"]
     assert "-inf" in str(cf.kmeans([1, 2], k=1))
 
 
 def test_a_printed_break_never_passes_a_row():
     part = cf.kmeans([0, 1.0000011, 1.0000019, 2], breaks=[1.0000015])
-    printed = float(str(part).splitlines()[2].split()[6])
+    printed = float(str(part).splitlines()[3].split()[6])
     assert 1.0000011 <= printed <= 1.0000015
 
 

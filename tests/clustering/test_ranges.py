@@ -1,19 +1,22 @@
 """A range that is shown holds its own rows, and none of another cluster's."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import clusterformula as cf
+from clusterformula.tables import as_csv
 
 
 def assert_ranges_hold_their_rows(column, k, parse):
     part = cf.kmeans(column.rename("v"), k)
     labels = part.assign(column.rename("v"))
-    table = part._report()[1]
+    printed = pd.read_csv(io.StringIO(as_csv(part._report())), skiprows=1, dtype=str)
     for level, name in enumerate(part.describe(width=100)):
         ends = name.removeprefix("v ").split(" to ")
-        for low, high in [(ends[0], ends[-1]), table.loc[level, ["lower", "upper"]]]:
+        for low, high in [(ends[0], ends[-1]), printed.loc[level, ["lower", "upper"]]]:
             is_inside = column.between(parse(low), parse(high))
             assert is_inside.tolist() == (labels == level).tolist(), (low, high)
 

@@ -149,7 +149,7 @@ def test_correlated_neighbours_are_noted_unless_allowed_for():
 def test_the_report_shows_differences_in_the_units_of_the_error(data):
     result = cf.compare("y ~ kcluster(x)", data)
     lines = str(result).partition("Held-out error")[2].splitlines()
-    linear, cluster = (list(map(float, line.split()[1:])) for line in lines[2:4])
+    linear, cluster = (list(map(float, line.split()[1:])) for line in lines[3:5])
     assert cluster[1] == pytest.approx(cluster[0] - linear[0], abs=2e-4)
     squares = result.table["cv_mse"]
     assert result.differences.estimate["cluster"] == pytest.approx(

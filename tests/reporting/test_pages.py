@@ -143,3 +143,17 @@ def test_names_stay_text_in_other_packages(data):
     assert fits[0].model.endog_names == "y_1"
     with pytest.raises(cf.ClusterFormulaError, match="escape must be"):
         cf.relabel(fits, escape=True)
+
+
+def test_a_cox_summary_has_the_same_decimals_in_every_format(data):
+    fit = smf.phreg("wt ~ kcluster(x)", data, eval_env=EVAL_ENV).fit()
+    summary = cf.summary(fit)
+    for text in (str(summary), summary.as_html(), summary.as_latex(), summary.as_csv()):
+        assert f"{fit.bse[0]:.4f}" in text
+
+
+def test_a_long_note_leaves_statsmodels_layout(data):
+    fit = smf.ols("y ~ kcluster(x)", data).fit(cov_type="HAC", cov_kwds={"maxlags": 5})
+    lines = str(cf.summary(fit)).splitlines()
+    assert set(lines[1]) == {"="}
+    assert max(map(len, lines)) <= 120
