@@ -27,8 +27,8 @@ from clusterformula.columns import (
     by_name,
     read_columns,
 )
+from clusterformula.columns.kind import Number
 from clusterformula.columns.names import are_numbered
-from clusterformula.columns.numbers import Number
 from clusterformula.columns.times import Datetime, Timedelta
 from clusterformula.errors import ClusterFormulaError
 

@@ -2,8 +2,7 @@
 
 from clusterformula.columns.categories import Category, OrderedCategory
 from clusterformula.columns.circular import Circular, Geo
-from clusterformula.columns.kind import ColumnKind, RawColumn, Reading
-from clusterformula.columns.numbers import Number
+from clusterformula.columns.kind import ColumnKind, Number, RawColumn, Reading
 from clusterformula.columns.reading import (
     UNIT,
     WEIGHTS,

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Bools, Floats, Ints
-from clusterformula.columns.kind import ColumnKind, RawColumn, Reading
+from clusterformula.columns.kind import NUMBER_TYPES, ColumnKind, RawColumn, Reading
 from clusterformula.columns.mistyped import (
     is_blank,
     may_be_labelled_numbers,
@@ -23,7 +23,6 @@ from clusterformula.columns.mistyped import (
     refuse_lookalikes,
     telling_example,
 )
-from clusterformula.columns.numbers import NUMBER_TYPES
 from clusterformula.errors import ClusterFormulaError
 
 Level: TypeAlias = str | bool | int | float
@@ -37,7 +36,7 @@ _LONGEST_CELL_TEXT = 12
 _MOST_FLOATS = 4_000_000
 
 
-def holds_text(column: RawColumn) -> bool:
+def _holds_text(column: RawColumn) -> bool:
     """A spreadsheet's column may mix text with numbers."""
     if column.object_type == "string":
         return bool(column.is_present.any())
@@ -58,10 +57,10 @@ def factorized(column: RawColumn, keep_unused: bool = False) -> tuple[Ints, list
         found = series.cat.categories
     else:
         codes, found = pd.factorize(series)
-    return codes, [as_level(value) for value in found]
+    return codes, [_as_level(value) for value in found]
 
 
-def as_level(value: Any) -> Level:
+def _as_level(value: Any) -> Level:
     """A form that JSON can hold and that no dtype shows in. Dates and intervals become text."""
     if isinstance(value, str):
         return str(value)
@@ -95,7 +94,7 @@ class Category(ColumnKind, tag="category"):
 
     @classmethod
     def read(cls, column: RawColumn) -> Reading | None:
-        if column.is_ordered or not (column.is_categorical or holds_text(column)):
+        if column.is_ordered or not (column.is_categorical or _holds_text(column)):
             return None
         codes, found = factorized(column)
         levels = sorted_levels(found)
@@ -353,7 +352,7 @@ def _levels_at(kind: ColumnKind, values: Floats) -> list[Level]:
     """What the user's column held at these values, none of them missing."""
     if isinstance(kind, Category):
         return [kind.levels[int(value)] for value in values]
-    return [as_level(value) for value in kind.show(values)]
+    return [_as_level(value) for value in kind.show(values)]
 
 
 def _listed(levels: Sequence[Level]) -> str:

@@ -13,9 +13,8 @@ from scipy.special import cosdg, sindg
 
 from clusterformula.arrays import Floats
 from clusterformula.columns.cycle import Cycle
-from clusterformula.columns.kind import ColumnKind
+from clusterformula.columns.kind import ColumnKind, Number
 from clusterformula.columns.mistyped import may_be_hhmm
-from clusterformula.columns.numbers import Number
 from clusterformula.columns.per_column import is_positive, listed, refuse_column, require_one_each
 from clusterformula.columns.times import Datetime, Timedelta
 from clusterformula.digits import number

@@ -2,10 +2,15 @@
 
 A column has three forms. The user's *data* is read as *values*, one float to a row with NaN where
 it is missing. Those are encoded as *coordinates*, between which distance is Euclidean.
+
+`Number` is the plain kind. Numbers and booleans are their own coordinates, and floats are not even
+copied.
 """
 
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +18,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from clusterformula.arrays import Bools, Floats
+from clusterformula.arrays import Bools, Floats, Ints
 from clusterformula.columns.cycle import Cycle
 from clusterformula.columns.names import unquoted
 from clusterformula.columns.transform import Transform
@@ -22,6 +27,9 @@ from clusterformula.errors import ClusterFormulaError
 from clusterformula.registry import Registry
 
 KINDS: Registry[type["ColumnKind"]] = Registry("column kind")
+
+NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
+LARGEST_EXACT_INTEGER = 2.0**53
 
 
 class RawColumn:
@@ -251,3 +259,38 @@ def declared_kinds(
         if kind.keyword is not None and kind.keyword in options:
             kinds = kind.declare(kinds, options[kind.keyword], values)
     return tuple(kinds)
+
+
+@dataclass(frozen=True)
+class Number(ColumnKind, tag="number"):
+    @classmethod
+    def read(cls, column: RawColumn) -> Reading | None:
+        if column.is_categorical:
+            return None
+        if column.dtype.kind not in "fiub":
+            return cls._read_objects(column)
+        is_integer = column.dtype.kind in "iu"
+        if isinstance(column.dtype, np.dtype):
+            array = np.asarray(column.data)
+            is_rounded = is_integer and _exceeds_floats(array)
+            return Reading(cls(column.name), array.astype(float, copy=False), is_rounded)
+        values = column.series.to_numpy(dtype=float, na_value=np.nan)
+        is_rounded = is_integer and _exceeds_floats(values[~np.isnan(values)])
+        return Reading(cls(column.name), values, is_rounded)
+
+    @classmethod
+    def _read_objects(cls, column: RawColumn) -> Reading | None:
+        held_types = set(map(type, column.present_objects))
+        if not all(issubclass(held, NUMBER_TYPES) for held in held_types):
+            return None
+        present = column.present_objects.to_numpy(dtype=float)
+        values = np.full(len(column.data), np.nan)
+        values[column.is_present] = present
+        is_rounded = column.object_type == "integer" and _exceeds_floats(present)
+        return Reading(cls(column.name), values, is_rounded)
+
+
+def _exceeds_floats(integers: Floats | Ints) -> bool:
+    if not len(integers):
+        return False
+    return max(-float(integers.min()), float(integers.max())) >= LARGEST_EXACT_INTEGER

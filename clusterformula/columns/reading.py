@@ -15,8 +15,14 @@ import numpy as np
 import pandas as pd
 
 from clusterformula.arrays import Bools, Floats
-from clusterformula.columns.kind import KINDS, RawColumn, Reading
-from clusterformula.columns.numbers import LARGEST_EXACT_INTEGER, NUMBER_TYPES, Number
+from clusterformula.columns.kind import (
+    KINDS,
+    LARGEST_EXACT_INTEGER,
+    NUMBER_TYPES,
+    Number,
+    RawColumn,
+    Reading,
+)
 from clusterformula.columns.table import Columns, Units
 from clusterformula.errors import ClusterFormulaError
 

@@ -68,7 +68,7 @@ class _Job(NamedTuple):
     exact_up_to: int = 0
 
 
-def nested_losses(
+def _nested_losses(
     estimator: Estimator,
     relearner: Relearner,
     candidates: Sequence[Candidate],
@@ -223,7 +223,7 @@ def _select(
     loss = source.estimator.loss
 
     folds = []
-    for outer, inner in nested_losses(source.estimator, relearner, candidates, plan, request):
+    for outer, inner in _nested_losses(source.estimator, relearner, candidates, plan, request):
         # Each fold's k is chosen without its held-out rows, and scored as one more candidate.
         pick = _simplest_adequate(Scores.of(inner, plan.scheme, loss), len(counts)) if inner else 0
         folds.append(outer.select(np.array([*range(len(candidates)), pick])))

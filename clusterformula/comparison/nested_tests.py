@@ -48,7 +48,7 @@ def is_nested(restricted: Specification, full: Specification) -> bool:
     return inner.rank < outer.rank and outer.contains(inner)
 
 
-def nested_pairs(specifications: Mapping[str, Specification]) -> list[tuple[str, str]]:
+def _nested_pairs(specifications: Mapping[str, Specification]) -> list[tuple[str, str]]:
     return [
         (restricted, full)
         for restricted, full in permutations(specifications, 2)
@@ -56,7 +56,7 @@ def nested_pairs(specifications: Mapping[str, Specification]) -> list[tuple[str,
     ]
 
 
-def added_directions(restricted: Specification, full: Specification) -> Floats:
+def _added_directions(restricted: Specification, full: Specification) -> Floats:
     """An orthonormal basis, in the coordinates of R, of what `full` adds to `restricted`."""
     inner = restricted.factorization.span
     outer = full.factorization.span
@@ -66,15 +66,15 @@ def added_directions(restricted: Specification, full: Specification) -> Floats:
 
 def constraints(restricted: Specification, full: Specification) -> Floats:
     """Combinations of the full model's coefficients that are zero just when `restricted` holds."""
-    return added_directions(restricted, full).T @ full.factorization.columns
+    return _added_directions(restricted, full).T @ full.factorization.columns
 
 
-def added_columns(restricted: Specification, full: Specification) -> Floats:
-    """The combinations of the full model's columns that give `added_directions`."""
-    return full.factorization.span.solve(added_directions(restricted, full))
+def _added_columns(restricted: Specification, full: Specification) -> Floats:
+    """The combinations of the full model's columns that give `_added_directions`."""
+    return full.factorization.span.solve(_added_directions(restricted, full))
 
 
-def nested_pair(
+def _nested_pair(
     estimator: Estimator, restricted: Specification, full: Specification
 ) -> NestedPair | None:
     """None for a model that is not a mean on one linear predictor."""
@@ -87,7 +87,7 @@ def nested_pair(
         coefficients=restricted.solution.coefficients[: len(restricted.design.column_names)],
         to_basis=restricted.factorization.span.coefficients,
         full=full.design.blocks,
-        to_added=added_columns(restricted, full),
+        to_added=_added_columns(restricted, full),
         whitener=restricted.solution.whitener,
     )
 
@@ -179,7 +179,7 @@ class NestedTests:
 
     def run(self, training: TrainingFits) -> tuple[pd.DataFrame, list[str]]:
         """The table of tests, and notes on what they assume."""
-        pairs = nested_pairs(training.specifications)
+        pairs = _nested_pairs(training.specifications)
         notes = []
         outcomes = self._score_tests(training, pairs) if self._request.cov_type is None else None
         if outcomes is None:
@@ -216,7 +216,7 @@ class NestedTests:
             return outcomes
         specifications = training.specifications
         nested = [
-            nested_pair(self._source.estimator, specifications[a], specifications[b])
+            _nested_pair(self._source.estimator, specifications[a], specifications[b])
             for a, b in testable
         ]
         if all(nested):
@@ -247,7 +247,7 @@ class NestedTests:
     ) -> TestResult | None:
         restricted, full = (training.specifications[name] for name in pair)
         rows = training.rows.gathered()
-        added = added_columns(restricted, full).T @ rows.laid_out(full.design.blocks).columns
+        added = _added_columns(restricted, full).T @ rows.laid_out(full.design.blocks).columns
         own = rows.laid_out(restricted.design.blocks)
         scores = self._source.estimator.row_scores(restricted.solution, own, added)
         if scores is None:

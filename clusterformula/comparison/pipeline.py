@@ -39,7 +39,7 @@ from clusterformula.solvers.rows import DesignRows, FactorRows, laid_out
 _LEADING_COLUMNS = ("formula", "n", "df_model", "sse", "rmse", "r2", "aic", "bic")
 
 
-def training_table(training: TrainingFits) -> pd.DataFrame:
+def _training_table(training: TrainingFits) -> pd.DataFrame:
     rows = {}
     for name, fit in training.fits.items():
         specification = training.specifications[name]
@@ -63,7 +63,7 @@ def training_table(training: TrainingFits) -> pd.DataFrame:
     return table.reindex(columns=list(dict.fromkeys([*_LEADING_COLUMNS, *table.columns])))
 
 
-def held_out_columns(validations: Mapping[str, Scores], loss: Loss) -> dict[str, Floats | float]:
+def _held_out_columns(validations: Mapping[str, Scores], loss: Loss) -> dict[str, Floats | float]:
     """`validations` may hold "cv" and "test"."""
     columns: dict[str, Floats | float] = {"cv_rmse": np.nan}
     for prefix, scores in validations.items():
@@ -87,7 +87,7 @@ def dropped_rows_notes(offered: int, used: int) -> list[str]:
     ]
 
 
-def differences_from_first(names: list[str], scores: Scores | None) -> pd.DataFrame:
+def _differences_from_first(names: list[str], scores: Scores | None) -> pd.DataFrame:
     rows = {}
     if scores is not None:
         rows = {
@@ -208,7 +208,7 @@ def compare_specifications(source: Source, request: Request) -> Comparison:
     nested_tests = NestedTests(source, request)
     prepared, specifications = _solved_specifications(source)
     training = TrainingFits.of(source, specifications, prepared.rows)
-    table = training_table(training)
+    table = _training_table(training)
     tests, test_notes = nested_tests.run(training)
     notes = dropped_rows_notes(prepared.offered, int(table["n"].iloc[0]))
     notes += prepared.notes
@@ -233,9 +233,9 @@ def compare_specifications(source: Source, request: Request) -> Comparison:
         lambda restricted, full: is_nested(specifications[restricted], specifications[full]),
     )
     return Comparison(
-        table=table.assign(**held_out_columns(validations, loss)),
+        table=table.assign(**_held_out_columns(validations, loss)),
         tests=tests,
-        differences=differences_from_first(list(specifications), deciding) * loss.factor,
+        differences=_differences_from_first(list(specifications), deciding) * loss.factor,
         best=best,
         verdict=verdict,
         notes=notes,

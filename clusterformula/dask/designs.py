@@ -44,7 +44,7 @@ SumsByTerm = dict[tuple[str, bool], AverageSums]
 """By a cluster factor, and whether its averages are adjusted."""
 
 
-def mean_rows(layout: Layout, clustered: ClusteredRows, k: int) -> ClusteredRows:
+def _mean_rows(layout: Layout, clustered: ClusteredRows, k: int) -> ClusteredRows:
     """Each has its cluster's total weight, and the means of its response and its columns."""
     observations = clustered.rows.observations
     labels = clustered.labels
@@ -210,7 +210,7 @@ class ChunkDesigns:
                     clustered = ClusteredRows.of(design.blocks, own, rows)
                     adjusted = replace(own, is_adjusted=True)
                     if self.model.family is None and not adjusted.needs_values:
-                        clustered = mean_rows(design.blocks, clustered, own.k)
+                        clustered = _mean_rows(design.blocks, clustered, own.k)
                     sums[name][term.factor, False] = own.sums(clustered)
                     sums[name][term.factor, True] = adjusted.sums(clustered)
         return sums

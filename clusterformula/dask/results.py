@@ -114,7 +114,7 @@ def _predict(
     return pd.Series(predictor.link.inverse(linear + offset), chunk.index)
 
 
-def coefficient_summary(
+def _coefficient_summary(
     result: Any, model: Setup, figures: Mapping[str, float], response: str, alpha: float
 ) -> Summary:
     def filled(patterns: Mapping[str, str]) -> dict[str, str]:
@@ -257,7 +257,7 @@ class DaskResults(OwnResults, Storable, tag="dask.results"):
     def summary(self, alpha: float = 0.05) -> Summary:
         """The coefficient table, in statsmodels' layout."""
         response = self._outcome or self.formula.partition("~")[0].strip()
-        return coefficient_summary(self, self.fitted_model, self._figures, response, alpha)
+        return _coefficient_summary(self, self.fitted_model, self._figures, response, alpha)
 
     @property
     def portable(self) -> PortableDesign:

@@ -122,7 +122,7 @@ def _plain_codes(expressions: Expressions, calls: list[Call]) -> list[str]:
     return [code for code in expressions.codes if not any(call in calls for call in calls_in(code))]
 
 
-def require_row_by_row(
+def _require_row_by_row(
     expressions: Expressions, clusters: list[tuple[Call, Method]], rows: pd.DataFrame
 ) -> None:
     """x - x.mean() would silently use each chunk's own mean.
@@ -159,7 +159,7 @@ def pooled(frames: list[pd.DataFrame]) -> pd.DataFrame:
     return rows
 
 
-def example_rows(
+def _example_rows(
     expressions: Expressions, clusters: list[tuple[Call, Method]], chunk: pd.DataFrame
 ) -> pd.DataFrame:
     """The first row with each level, and the rows with each clustering column's extremes."""
@@ -268,21 +268,21 @@ class _FirstPass(NamedTuple):
     chunk_count: int
 
     def summarise(self, chunk: pd.DataFrame) -> _Findings:
-        require_row_by_row(self.expressions, self.clusters, chunk)
+        _require_row_by_row(self.expressions, self.clusters, chunk)
         sketches = {}
         for call, method in self.clusters:
             if str(call) not in self.known and method.known_partition is None:
                 columns, weights = self.expressions.read_cluster(call, method, chunk)
                 sketches[str(call)] = first_summary(columns, weights, method, self.chunk_count)
-        examples = example_rows(self.expressions, self.clusters, chunk)
+        examples = _example_rows(self.expressions, self.clusters, chunk)
         return _Findings(examples, chunk.iloc[telling_rows(chunk)], sketches)
 
     def merge(self, found: list[_Findings]) -> _Findings:
         telling = pooled([own.telling for own in found])
-        require_row_by_row(self.expressions, self.clusters, telling)
+        _require_row_by_row(self.expressions, self.clusters, telling)
         examples = pooled([own.examples for own in found])
         return _Findings(
-            examples=example_rows(self.expressions, self.clusters, examples),
+            examples=_example_rows(self.expressions, self.clusters, examples),
             telling=telling.iloc[telling_rows(telling)],
             sketches=merge_by_key(merge_summaries, [own.sketches for own in found]),
         )

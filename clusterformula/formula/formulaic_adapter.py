@@ -67,7 +67,7 @@ def term_order(spec: ModelSpec) -> list[str]:
     return [str(term) for term in spec.terms if term.degree]
 
 
-def term_order_of_columns(spec: ModelSpec, columns: Sequence[str]) -> list[str]:
+def _term_order_of_columns(spec: ModelSpec, columns: Sequence[str]) -> list[str]:
     """`term_order` as these columns have it, if they are the spec's in any order."""
     if sorted(columns) != sorted(spec.column_names):
         return term_order(spec)
@@ -76,7 +76,7 @@ def term_order_of_columns(spec: ModelSpec, columns: Sequence[str]) -> list[str]:
     return [str(part.term) for part in parts if part.term.degree]
 
 
-def in_term_order(spec: ModelSpec, order: list[str]) -> ModelSpec:
+def _in_term_order(spec: ModelSpec, order: list[str]) -> ModelSpec:
     """Any spec is left as it is, unless it has just those terms and no intercept."""
     terms = {str(term): term for term in spec.terms}
     if list(terms) == order or terms.keys() != set(order):
@@ -153,7 +153,7 @@ class ClusterMaterializer(PandasMaterializer):
         self, spec: Any, drop_rows: set[int] | None = None, **spec_overrides: Any
     ) -> Any:
         if isinstance(spec, ModelSpec):
-            spec = in_term_order(spec, self._prediction.term_order)
+            spec = _in_term_order(spec, self._prediction.term_order)
         built = super().get_model_matrix(spec, drop_rows, **spec_overrides)
         if isinstance(built, ModelMatrix):
             return self._with_index(built, in_place=is_predicting())
@@ -170,18 +170,18 @@ class ClusterMaterializer(PandasMaterializer):
         return ModelMatrix(table, spec=matrix.model_spec)
 
 
-def attach_context(
+def _attach_context(
     specs: Sequence[ModelSpec], available: Mapping[str, Any], frame: pd.DataFrame
 ) -> PredictionContext:
     """Give `specs` this materializer, with the `available` names that their factors use."""
     used: set[str] = set()
     for spec in specs:
         for factor in spec.factors:
-            used |= names_in(code_of(factor))
+            used |= names_in(_code_of(factor))
     captured = [name for name in sorted(used) if name in available and name not in frame]
     context = PredictionContext(
         names={name: available[name] for name in captured},
-        predictors=sorted(map(code_of, specs[-1].factors)),
+        predictors=sorted(map(_code_of, specs[-1].factors)),
         term_order=term_order(specs[-1]),
     )
     for spec in specs:
@@ -201,7 +201,7 @@ def _contexts_in(params: Mapping[str, object]) -> list[PredictionContext]:
     return [value for value in params.values() if isinstance(value, PredictionContext)]
 
 
-def layered_names(frame: pd.DataFrame, names: Mapping[str, Any]) -> LayeredMapping:
+def _layered_names(frame: pd.DataFrame, names: Mapping[str, Any]) -> LayeredMapping:
     layers: dict[str, Any] = {"data": frame, "context": names, "transforms": TRANSFORMS}
     return LayeredMapping(*(LayeredMapping(layer, name=name) for name, layer in layers.items()))
 
@@ -210,20 +210,20 @@ def evaluated(
     code: str, names: Mapping[str, Any], state: dict[str, Any], frame: pd.DataFrame
 ) -> Any:
     try:
-        value = stateful_eval(code, layered_names(frame, names), None, state, None)
+        value = stateful_eval(code, _layered_names(frame, names), None, state, None)
     except Exception as error:
         raise FactorEvaluationError(f"Unable to evaluate `{code}`: {error}") from error
     return getattr(value, "__wrapped__", value)
 
 
-def code_of(factor: Any) -> str:
+def _code_of(factor: Any) -> str:
     """A factor as an expression. formulaic strips the backticks from a lone `quoted name`."""
     if factor.eval_method.value == "lookup" and not factor.expr.isidentifier():
         return f"`{factor.expr}`"
     return str(factor.expr)
 
 
-def as_series(labels: Ints, k: int, categorical: Any = pd.Categorical) -> "pd.Series[Any]":
+def _as_series(labels: Ints, k: int, categorical: Any = pd.Categorical) -> "pd.Series[Any]":
     return pd.Series(categorical.from_codes(labels, dtype=_dtype(k), validate=False), copy=False)
 
 
@@ -237,7 +237,7 @@ def _labeller_name(index: int) -> str:
 
 
 def _labeller(term: ClusterTerm) -> Callable[..., "pd.Series[Any]"]:
-    return lambda *columns: as_series(term.label(*columns), term.partition.k)
+    return lambda *columns: _as_series(term.label(*columns), term.partition.k)
 
 
 class SavedSpec(Storable, ModelSpec, tag="formulaic.spec"):
@@ -327,14 +327,14 @@ def _taken(values: Any, rows: Ints) -> Any:
     return getattr(values, "iloc", values)[rows] if np.ndim(values) else values
 
 
-def given_index(frame: pd.DataFrame) -> Any:
+def _given_index(frame: pd.DataFrame) -> Any:
     building = running("statsmodels.formula", "get_matrices") or {}
     return building.get("original_index", frame.index)
 
 
-def refuse_misaligned(codes: Iterable[str], frame: pd.DataFrame, names: Mapping[str, Any]) -> None:
+def _refuse_misaligned(codes: Iterable[str], frame: pd.DataFrame, names: Mapping[str, Any]) -> None:
     """Refuse an expression whose value would be another on the index that the user gave."""
-    index = given_index(frame)
+    index = _given_index(frame)
     if index.equals(frame.index):
         return
     for code in codes:
@@ -353,7 +353,7 @@ def refuse_misaligned(codes: Iterable[str], frame: pd.DataFrame, names: Mapping[
             )
 
 
-def learned_once(builder: TermBuilder, factor: str, call: Call) -> tuple[ClusterTerm, Ints]:
+def _learned_once(builder: TermBuilder, factor: str, call: Call) -> tuple[ClusterTerm, Ints]:
     """The builder's term, and the labels of its rows."""
     building = running("statsmodels.formula", "get_matrices")
     rehearsed = {} if building is None else _REHEARSED.setdefault(building["self"], {})
@@ -394,7 +394,7 @@ def evaluate_term(
     has_response = hasattr(getattr(specs, "second_stage", specs), "lhs")
     sides = list(specs._flatten())
     codes = [call.argument_list, *_codes_without_terms(sides, _context)]
-    refuse_misaligned(codes, materializer.data, materializer.context)
+    _refuse_misaligned(codes, materializer.data, materializer.context)
     builder = TermBuilder(
         name=name,
         call=call,
@@ -403,9 +403,9 @@ def evaluate_term(
         has_response=has_response,
         names=_context,
     )
-    builder.add(columns, options, [given_index(materializer.data), materializer.data.index])
+    builder.add(columns, options, [_given_index(materializer.data), materializer.data.index])
     with _reusing_pyfixest_clusters():
-        term, labels = learned_once(builder, factor, call)
+        term, labels = _learned_once(builder, factor, call)
 
     def compiled(code: str) -> Evaluator:
         # formulaic files a transform's state under its source, so a frozen one learns here too.
@@ -418,15 +418,15 @@ def evaluate_term(
 
     context = context_of(sides[0])
     if context is None:
-        context = attach_context(sides, materializer.context, materializer.data)
+        context = _attach_context(sides, materializer.context, materializer.data)
     context.terms.append(term)
 
     if not is_whole_factor:
-        return as_series(labels, term.partition.k)
+        return _as_series(labels, term.partition.k)
     # A fit needs every cluster. Any other build need only keep those that it started with.
     expected = None if has_response else np.unique(labels)
     term.require_rows(labels, expected)
-    return as_series(labels, term.partition.k, _watched_categorical(term, expected))
+    return _as_series(labels, term.partition.k, _watched_categorical(term, expected))
 
 
 def _reusing_pyfixest_clusters() -> AbstractContextManager[None]:
@@ -445,7 +445,7 @@ def _reusing_pyfixest_clusters() -> AbstractContextManager[None]:
 def _codes_without_terms(specs: list[Any], names: Mapping[str, Any]) -> list[str]:
     codes = []
     for spec in specs:
-        for code in map(code_of, spec.factors):
+        for code in map(_code_of, spec.factors):
             functions = [names.get(call.function) for call in calls_in(code)]
             if not any(hasattr(function, "cluster_term") for function in functions):
                 codes.append(code)
@@ -491,7 +491,7 @@ def _watched_categorical(term: ClusterTerm, expected: Ints | None) -> Any:
 
 
 def parse(formula: str, frame: pd.DataFrame) -> tuple[list[str], Terms]:
-    parsed = formulaic.Formula.from_spec(formula, context=layered_names(frame, {}))
+    parsed = formulaic.Formula.from_spec(formula, context=_layered_names(frame, {}))
     left = _terms(getattr(parsed, "lhs", ()))
     right = _terms(getattr(parsed, "rhs", parsed))
     return [code for term in left for code in term], right
@@ -511,7 +511,7 @@ def outline(formula: str, frame: pd.DataFrame, names: Mapping[str, Any]) -> Outl
 
 def _with_context(spec: ModelSpec, names: Mapping[str, Any], frame: pd.DataFrame) -> ModelSpec:
     if context_of(spec) is None:
-        attach_context([spec], names, frame)
+        _attach_context([spec], names, frame)
     return spec
 
 
@@ -528,7 +528,7 @@ def read(spec: ModelSpec) -> Design:
         levels = None
         if factor in spec.factor_contrasts:
             levels = tuple(spec.factor_contrasts[factor].levels)
-        factors[code_of(factor)] = Factor(evaluator(code_of(factor)), levels)
+        factors[_code_of(factor)] = Factor(evaluator(_code_of(factor)), levels)
     clusters = {
         term: evaluator(term.prediction_call.argument_list)
         for term in context.terms
@@ -556,7 +556,7 @@ def without_intercept(spec: ModelSpec) -> ModelSpec:
 
 
 def in_fitted_order(spec: ModelSpec, columns: Sequence[str]) -> ModelSpec:
-    return in_term_order(spec, term_order_of_columns(spec, columns))
+    return _in_term_order(spec, _term_order_of_columns(spec, columns))
 
 
 def has_clusters(spec: ModelSpec) -> bool:
@@ -605,7 +605,7 @@ def _categorical_width(parts: Mapping[str, Floats | None]) -> int:
 
 
 def _codings(spec: ModelSpec, scoped_term: Any) -> dict[str, Floats | None]:
-    return {code_of(part.factor.factor): _coding(spec, part) for part in scoped_term.factors}
+    return {_code_of(part.factor.factor): _coding(spec, part) for part in scoped_term.factors}
 
 
 def _coding(spec: ModelSpec, part: Any) -> Floats | None:
@@ -622,7 +622,7 @@ def _terms(terms: Iterable[Any]) -> Terms:
 
 
 def _factor_codes(term: Any) -> tuple[str, ...]:
-    return tuple(code_of(factor) for factor in term.factors if not _is_literal(factor))
+    return tuple(_code_of(factor) for factor in term.factors if not _is_literal(factor))
 
 
 def _is_literal(factor: Any) -> bool:

@@ -111,7 +111,7 @@ class FastC(Storable, tag="patsy.C"):
         return learned
 
 
-def as_codes(value: Any, origin: Any) -> Any:
+def _as_codes(value: Any, origin: Any) -> Any:
     """A factor's value, as `Codes` if patsy would otherwise loop over its rows."""
     box = value
     if not isinstance(value, _CategoricalBox):
@@ -206,7 +206,7 @@ class _Coded:
     def eval(self, state: dict[str, Any], frame: pd.DataFrame) -> Any:
         code = self.factor.code
         if code not in self.evaluated:
-            self.evaluated[code] = as_codes(self.factor.eval(state, frame), self.factor.origin)
+            self.evaluated[code] = _as_codes(self.factor.eval(state, frame), self.factor.origin)
         return self.evaluated[code]
 
 

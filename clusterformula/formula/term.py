@@ -37,7 +37,7 @@ _SAMPLE_STEP = 101
 _SETTING_K = ("k", "height", "names")
 
 
-def with_transforms(partition: Partition, call: Call, names: Mapping[str, Any]) -> Partition:
+def _with_transforms(partition: Partition, call: Call, names: Mapping[str, Any]) -> Partition:
     """The partition, knowing which of its columns can be shown in a variable's own units."""
     found = {
         label(code): _transform_of(parse(code), names)
@@ -281,7 +281,7 @@ class TermBuilder:
             if method.labels_depend_on_sample:
                 refuse_relearning_callers(self._has_response)
             partition = method.learner(columns, **row_values).partition()
-        partition = with_transforms(partition, self._call, self._names)
+        partition = _with_transforms(partition, self._call, self._names)
         term = ClusterTerm(
             call=self._call,
             factor=self._factor,
@@ -306,7 +306,7 @@ def read_rows(
     call: Call, method: Method, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[Columns, dict[str, Floats]]:
     """What prediction needs of a call's rows, and the row arguments that only the fit needs."""
-    columns = read_arguments(call, arguments)
+    columns = _read_arguments(call, arguments)
     at_predict = {}
     at_fit = {}
     for name, argument in method.row_arguments.items():
@@ -327,7 +327,7 @@ def read_rows(
     return replace(columns, row_values=at_predict), at_fit
 
 
-def read_arguments(call: Call, arguments: Sequence[Any]) -> Columns:
+def _read_arguments(call: Call, arguments: Sequence[Any]) -> Columns:
     """Columns named after the source, since np.log(x) still calls itself x."""
     names: list[str | None] = [None] * len(arguments)
     if not any(code.startswith("*") for code in call.arguments):

@@ -50,13 +50,13 @@ _STAY = {"method": "bfgs", "gtol": np.inf, "disp": False, "skip_hessian": True}
 _COVARIANCE_ATTRIBUTES = ("cov_type", "cov_kwds", "use_t", "df_resid_inference", "n_groups")
 
 
-def count_glm(alpha: float) -> GeneralizedLinear:
+def _count_glm(alpha: float) -> GeneralizedLinear:
     """NB2 at a known `alpha`."""
     family = families.NegativeBinomial(alpha=alpha) if alpha > 0 else families.Poisson()
     return GeneralizedLinear(family, is_binary=False)
 
 
-def log_density(counts: Floats, means: Floats, sizes: Floats) -> Floats:
+def _log_density(counts: Floats, means: Floats, sizes: Floats) -> Floats:
     """Where the variance is mean + mean**2 / size. It stays accurate as the size grows."""
     totals = sizes + counts
     rising = special.gammaln(totals) - special.gammaln(sizes) - counts * np.log(sizes)
@@ -87,7 +87,7 @@ class _Likelihood(NamedTuple):
         observations = self.rows.observations
         means = self.means(parameters)
         sizes = _sizes(means, np.exp(parameters[-1]), self.power)
-        return float(log_density(observations.response, means, sizes) @ observations.weights)
+        return float(_log_density(observations.response, means, sizes) @ observations.weights)
 
     def equations(self, parameters: Floats, has_deviance: bool) -> Equations:
         """By the chain rule from log(mean) and log(size)."""
@@ -98,7 +98,7 @@ class _Likelihood(NamedTuple):
         means = self.means(parameters)
         sizes = _sizes(means, np.exp(parameters[-1]), self.power)
         below, at, above = (
-            log_density(counts, means, sizes * np.exp(shift))
+            _log_density(counts, means, sizes * np.exp(shift))
             for shift in (-_DIFFERENCE, 0.0, _DIFFERENCE)
         )
         share = sizes / (sizes + means)
@@ -142,7 +142,7 @@ class Counts(Model, model=(discrete_model.NegativeBinomialP, discrete_model.Gene
     row_keywords = ("offset", "exposure")
     advice = "Compare negativebinomial, with loglike_method='nb2' or 'nb1', or else poisson."
     link = families.links.Log()
-    mean_estimator = count_glm(0.0)
+    mean_estimator = _count_glm(0.0)
 
     def shortfall(self, rows: DesignRows, solution: Solution | None) -> float:
         if solution is not None:
@@ -185,7 +185,7 @@ class NegativeBinomial(Counts, model=discrete_model.NegativeBinomial):
         first: Floats | None
         if start is None or self._is_geometric or self._is_poisson(start):
             alpha = float(self._is_geometric)
-            glm = count_glm(alpha).solve(rows, factorization)
+            glm = _count_glm(alpha).solve(rows, factorization)
             with np.errstate(all="ignore"):
                 first = (
                     None if alpha else likelihood.start(factorization.on_basis(glm.coefficients))
@@ -207,7 +207,7 @@ class NegativeBinomial(Counts, model=discrete_model.NegativeBinomial):
     def losses(self, observations: Observations, predicted: Floats) -> Floats:
         """A deviance would not do: each dispersion has a saturated model of its own."""
         with np.errstate(all="ignore"):
-            return -log_density(observations.response, *predicted)
+            return -_log_density(observations.response, *predicted)
 
     def squared_errors(self, observations: Observations, predicted: Floats) -> Floats:
         errors: Floats = observations.response - predicted[0]
@@ -243,7 +243,7 @@ class NegativeBinomial(Counts, model=discrete_model.NegativeBinomial):
 
         NB1's variance is proportional to Poisson's, which is all that the robust errors use.
         """
-        return count_glm(solution.coefficients[-1] if self._power == 2 else 0.0)
+        return _count_glm(solution.coefficients[-1] if self._power == 2 else 0.0)
 
     @property
     def score_estimator(self) -> MeanEstimator | None:

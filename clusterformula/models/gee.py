@@ -58,7 +58,7 @@ _NEAR_ROOT = 0.01
 _COVARIANCES = ("cov_robust", "cov_naive", "cov_robust_bc", "cov_params_default")
 
 
-def grouping_options(model: Any, rows: Ints) -> dict[str, Any]:
+def _grouping_options(model: Any, rows: Ints) -> dict[str, Any]:
     """The keywords that give a GEE on some of `model`'s rows the same dependence."""
     # A structure holds its model and its estimates, and every fit overwrites them.
     its_model = getattr(model.cov_struct, "model", None)
@@ -84,7 +84,7 @@ def _in_row_order(model: Any, by_group: Any) -> Any:
     return by_group[np.argsort(order)]
 
 
-def fitted_whitener(model: Any) -> Whitener:
+def _fitted_whitener(model: Any) -> Whitener:
     """Of a fitted GEE. Where its estimate is not positive definite, of one that is."""
     structure = model.cov_struct
     groups = group_codes(model.groups)
@@ -178,7 +178,7 @@ class Autoregressive:
         return whitened
 
 
-def direct_structure(model: Any, groups: Ints) -> Exchangeable | Autoregressive | None:
+def _direct_structure(model: Any, groups: Ints) -> Exchangeable | Autoregressive | None:
     """`model`'s structure for these `groups`, unless only statsmodels can estimate it."""
     structure = model.cov_struct
     if not model.update_dep or model.weights is not None:
@@ -239,7 +239,7 @@ class GEEModel(GLMModel, model=GEE):
         return choices
 
     def options(self, rows: Ints) -> dict[str, Any]:
-        grouping = grouping_options(self.model, rows)
+        grouping = _grouping_options(self.model, rows)
         by_row: dict[str, Any] = {
             name: grouping[name] for name in ("time", "dep_data") if name in grouping
         }
@@ -292,7 +292,7 @@ class GEEModel(GLMModel, model=GEE):
 
     def _directly(self, rows: DesignRows, coefficients: Floats) -> _Root | None:
         groups = group_codes(self.declared_groupings[0][positions(rows.observations)])
-        structure = direct_structure(self.model, groups)
+        structure = _direct_structure(self.model, groups)
         if structure is None:
             return None
         ddof = len(coefficients) if self._ddof is None else self._ddof
@@ -328,7 +328,7 @@ class GEEModel(GLMModel, model=GEE):
                     family=self.mean_estimator.family,
                     offset=np.array(observations.offset),
                     weights=None if self.model.weights is None else observations.weights,
-                    **grouping_options(self.model, positions(observations)),
+                    **_grouping_options(self.model, positions(observations)),
                 )
                 result = model.fit(start_params=start, ctol=tolerance, ddof_scale=self._ddof)
             except ValueError:
@@ -336,7 +336,7 @@ class GEEModel(GLMModel, model=GEE):
                 return None
         if result is None or not result.converged:
             return None
-        return _Root(result.params, fitted_whitener(model))
+        return _Root(result.params, _fitted_whitener(model))
 
     def training_fits(
         self, rows: Chunks[FactorRows], fits: Mapping[str, Solved]
@@ -381,7 +381,7 @@ class GEEModel(GLMModel, model=GEE):
         rows = self.design_rows
         # A structure that several fits share holds only the last one's estimates.
         if self.model.cov_struct.model is self.model and len(rows.observations) == self.model.nobs:
-            return fitted_whitener(self.model)
+            return _fitted_whitener(self.model)
         return self.solve(InMemory.of(rows), Factorization.of(rows)).whitener
 
     @property
@@ -402,7 +402,7 @@ class GEEModel(GLMModel, model=GEE):
         with warnings.catch_warnings():
             # The user's own fit gave the same warnings.
             warnings.simplefilter("ignore", ModelWarning)
-            return super().new_model(exog, rows, **grouping_options(self.model, rows), **formula)
+            return super().new_model(exog, rows, **_grouping_options(self.model, rows), **formula)
 
     def fit(self, model: Any, start: Floats, settings: CovarianceSettings) -> Result:
         # `solve` judges convergence. statsmodels' test depends on the columns' units.

@@ -7,17 +7,22 @@ Where the columns separate an outcome, as when a cluster never has it, the likel
 maximum at infinity. The probabilities still converge, but some to 0, and one held-out row would
 make the log loss infinite. Leaving that row out would flatter the fit. So such a fit gives every
 outcome at least the probability of half a training row.
+
+Each has a `Likelihood`, with its derivatives. The coefficients are those of the columns for each
+linear predictor in turn, then any cut points.
 """
 
 import warnings
-from abc import abstractmethod
-from collections.abc import Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special, stats
 from scipy.linalg import block_diag
 from statsmodels.discrete.discrete_model import MNLogit
 from statsmodels.genmod.families import links
@@ -42,14 +47,11 @@ from clusterformula.solvers.estimator import (
 )
 from clusterformula.solvers.factorization import Factorization
 from clusterformula.solvers.newton import Equations, newton
-from clusterformula.solvers.outcomes import (
-    LatentError,
-    Likelihood,
-    MultinomialLikelihood,
-    OrderedLikelihood,
-    OutcomeRows,
-)
 from clusterformula.solvers.rows import Arguments, DesignRows, Observations
+
+_TINY = float(np.finfo(float).tiny)
+# For the slope of a density by central differences, which is then good to about 1e-10.
+_STEP = 1e-5
 
 # Of the null deviance: what is left of it where the columns separate all outcomes.
 _PERFECT_FIT = 1e-7
@@ -57,7 +59,158 @@ _PERFECT_FIT = 1e-7
 _NEAR_OPTIMUM = 1e-4
 
 
-def outcomes_of(solution: Solution) -> Floats:
+class OutcomeRows(NamedTuple):
+    codes: Ints
+    """Each row's outcome, from 0."""
+    columns: Floats
+    offset: Floats
+
+
+class Likelihood(ABC):
+    """Of some rows, at some coefficients."""
+
+    def __init__(self, slopes: Floats, cuts: Floats, rows: OutcomeRows) -> None:
+        self._cuts = cuts
+        self._rows = rows
+        self._linear = slopes @ rows.columns + rows.offset
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """Of each row's own outcome. Never quite 0, so that they can divide."""
+        return np.maximum(self._probabilities(), _TINY)
+
+    @property
+    def deviance(self) -> float:
+        return float(-2 * np.log(self.probabilities).sum())
+
+    @abstractmethod
+    def _probabilities(self) -> Floats: ...
+
+    @abstractmethod
+    def scores(self) -> Floats:
+        """The gradients of the rows' log probabilities, shape (coefficients, rows)."""
+
+    @abstractmethod
+    def information(self) -> Floats:
+        """Minus the Hessian of the log likelihood."""
+
+
+class MultinomialLikelihood(Likelihood):
+    """Each outcome but the first has a linear predictor, its log odds against the first."""
+
+    @cached_property
+    def _every_outcome(self) -> Floats:
+        return np.asarray(special.softmax(np.pad(self._linear, ((1, 0), (0, 0))), axis=0))
+
+    def _probabilities(self) -> Floats:
+        return np.take_along_axis(self._every_outcome, self._rows.codes[None], axis=0).ravel()
+
+    def scores(self) -> Floats:
+        codes, columns, _ = self._rows
+        others = np.arange(1, len(self._every_outcome))
+        residuals = np.equal.outer(others, codes) - self._every_outcome[1:]
+        return np.reshape(residuals[:, None] * columns, (-1, len(codes)))
+
+    def information(self) -> Floats:
+        columns = self._rows.columns
+        chances = self._every_outcome[1:]
+        blocks = np.empty((len(chances), len(columns), len(chances), len(columns)))
+        for first, second in combinations_with_replacement(range(len(chances)), 2):
+            covariances = -chances[first] * chances[second]
+            if first == second:
+                covariances += chances[first]
+            block = (columns * covariances) @ columns.T
+            blocks[first, :, second] = blocks[second, :, first] = block
+        size = len(chances) * len(columns)
+        return blocks.reshape(size, size)
+
+
+class LatentError(NamedTuple):
+    """The distribution of the error behind an ordered response."""
+
+    cdf: Callable[[Floats], Floats]
+    sf: Callable[[Floats], Floats]
+    pdf: Callable[[Floats], Floats]
+    ppf: Callable[[Floats], Floats]
+
+    @classmethod
+    def of(cls, distribution: Any) -> "LatentError":
+        """The usual two skip scipy.stats, whose checks take longer than the arithmetic."""
+        if isinstance(distribution, type(stats.logistic)):
+            return cls(
+                cdf=special.expit,
+                sf=lambda x: special.expit(-x),
+                pdf=lambda x: 0.5 / (1 + np.cosh(x)),
+                ppf=special.logit,
+            )
+        if isinstance(distribution, type(stats.norm)):
+            return cls(
+                cdf=special.ndtr,
+                sf=lambda x: special.ndtr(-x),
+                pdf=lambda x: np.exp(-x * x / 2) / np.sqrt(2 * np.pi),
+                ppf=special.ndtri,
+            )
+        return cls(distribution.cdf, distribution.sf, distribution.pdf, distribution.ppf)
+
+    def density(self, x: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.where(np.isfinite(x), self.pdf(x), 0.0)
+
+    def density_slope(self, x: Floats) -> Floats:
+        return (self.density(x + _STEP) - self.density(x - _STEP)) / (2 * _STEP)
+
+
+class OrderedLikelihood(Likelihood):
+    """An outcome occurs when the linear predictor plus an error lies between two cut points.
+
+    The first cut point is 0, and the columns have an intercept in its place.
+    """
+
+    def __init__(self, slopes: Floats, cuts: Floats, rows: OutcomeRows, error: LatentError) -> None:
+        super().__init__(slopes, cuts, rows)
+        self._error = error
+        self._edges = np.concatenate([[-np.inf, 0.0], cuts, [np.inf]])
+        self._lower = self._edges[rows.codes] - self._linear[0]
+        self._upper = self._edges[rows.codes + 1] - self._linear[0]
+
+    @property
+    def deviance(self) -> float:
+        is_in_order = (np.diff(self._edges) > 0).all()
+        return super().deviance if is_in_order else np.inf
+
+    def _probabilities(self) -> Floats:
+        # A difference of two numbers near 1 would lose the upper tail.
+        from_below = self._error.cdf(self._upper) - self._error.cdf(self._lower)
+        from_above = self._error.sf(self._lower) - self._error.sf(self._upper)
+        return np.where(self._lower > 0, from_above, from_below)
+
+    def _gradient(self, edges: Ints) -> Floats:
+        """Of each row's edge less its linear predictor. The cut points start at edge 2."""
+        is_cut = np.equal.outer(np.arange(2, len(self._cuts) + 2), edges)
+        return np.concatenate([-self._rows.columns, is_cut])
+
+    @cached_property
+    def _scores(self) -> Floats:
+        codes = self._rows.codes
+        upper = self._error.density(self._upper) / self.probabilities
+        lower = self._error.density(self._lower) / self.probabilities
+        return self._gradient(codes + 1) * upper - self._gradient(codes) * lower
+
+    def scores(self) -> Floats:
+        return self._scores
+
+    def information(self) -> Floats:
+        codes = self._rows.codes
+        upper = self._curvature(codes + 1, self._upper)
+        lower = self._curvature(codes, self._lower)
+        return self._scores @ self._scores.T - upper + lower
+
+    def _curvature(self, edges: Ints, errors: Floats) -> Floats:
+        gradient = self._gradient(edges)
+        return (gradient * (self._error.density_slope(errors) / self.probabilities)) @ gradient.T
+
+
+def _outcomes_of(solution: Solution) -> Floats:
     """Refuses a fit to a single outcome."""
     if solution.outcomes is None or len(solution.outcomes) < 2:
         raise ClusterFormulaError(
@@ -67,13 +220,13 @@ def outcomes_of(solution: Solution) -> Floats:
     return solution.outcomes
 
 
-def outcome_rows(outcomes: Floats, rows: DesignRows) -> OutcomeRows:
+def _outcome_rows(outcomes: Floats, rows: DesignRows) -> OutcomeRows:
     """A response that is not among `outcomes` gets a neighbour's code."""
     codes = np.searchsorted(outcomes[:-1], rows.observations.response)
     return OutcomeRows(codes, rows.columns, rows.observations.offset)
 
 
-def with_outcome(rows: OutcomeRows, code: int) -> OutcomeRows:
+def _with_outcome(rows: OutcomeRows, code: int) -> OutcomeRows:
     return rows._replace(codes=np.full(len(rows.codes), code))
 
 
@@ -83,7 +236,7 @@ def to_basis(span: Span, rows: int) -> Floats:
     return basis
 
 
-def without_redundant(factorization: Factorization) -> Span:
+def _without_redundant(factorization: Factorization) -> Span:
     """The same span, in which a redundant column's coefficient is 0."""
     width = factorization.columns.shape[1]
     if factorization.span.rank == width:
@@ -157,7 +310,7 @@ class _SeveralOutcomes(Model):
         count = len(outcomes)
         if count < 2:
             return Solution(np.zeros(len(columns)), span, has_converged=False, outcomes=outcomes)
-        basis = to_basis(without_redundant(factorization), len(codes))
+        basis = to_basis(_without_redundant(factorization), len(codes))
         own = OutcomeRows(codes, basis.T @ columns, observations.offset)
         shares = np.bincount(codes) / len(codes)
         intercepts, cuts = self._null_fit(shares, float(own.offset.mean()))
@@ -183,13 +336,13 @@ class _SeveralOutcomes(Model):
 
     def probabilities(self, coefficients: Floats, count: int, rows: OutcomeRows) -> Floats:
         """Of every outcome, shape (outcomes, rows)."""
-        each = (with_outcome(rows, code) for code in range(count))
+        each = (_with_outcome(rows, code) for code in range(count))
         return np.array([self.likelihood(coefficients, count, own).probabilities for own in each])
 
     def predict(self, solution: Solution, rows: DesignRows) -> Floats:
         """The probability of each row's own outcome, or NaN if training never had it."""
-        outcomes = outcomes_of(solution)
-        own = outcome_rows(outcomes, rows)
+        outcomes = _outcomes_of(solution)
+        own = _outcome_rows(outcomes, rows)
         predicted = self.likelihood(solution.coefficients, len(outcomes), own).probabilities
         least = solution.least_probability
         if least:
@@ -201,9 +354,9 @@ class _SeveralOutcomes(Model):
         return -2 * np.log(predicted)
 
     def row_scores(self, solution: Solution, rows: DesignRows, added: Floats) -> RowScores:
-        outcomes = outcomes_of(solution)
+        outcomes = _outcomes_of(solution)
         count = len(outcomes)
-        own = outcome_rows(outcomes, rows)
+        own = _outcome_rows(outcomes, rows)
         basis = to_basis(solution.span, len(own.codes))
         rank = basis.shape[1]
         columns = np.concatenate([basis.T @ own.columns, added * np.sqrt(len(own.codes))])
@@ -223,7 +376,7 @@ class _SeveralOutcomes(Model):
     def training_fit(
         self, solution: Solution, rows: Chunks[DesignRows], summary: Factorization
     ) -> TrainingFit:
-        count = len(outcomes_of(solution))
+        count = len(_outcomes_of(solution))
         chunk = rows.gathered()
         deviance = self._deviance(solution, chunk)
         constant = chunk.with_columns(np.ones((1, summary.rows)))
@@ -247,8 +400,8 @@ class _SeveralOutcomes(Model):
         )
 
     def _deviance(self, solution: Solution, rows: DesignRows) -> float:
-        outcomes = outcomes_of(solution)
-        own = outcome_rows(outcomes, rows)
+        outcomes = _outcomes_of(solution)
+        own = _outcome_rows(outcomes, rows)
         return self.likelihood(solution.coefficients, len(outcomes), own).deviance
 
     @property
@@ -307,7 +460,7 @@ class _SeveralOutcomes(Model):
                 "A penalised or constrained fit has no valid errors for its probabilities. "
                 "Use .fit()."
             )
-        outcomes_of(Solution(self.parameters, self.span, outcomes=self.outcomes))
+        _outcomes_of(Solution(self.parameters, self.span, outcomes=self.outcomes))
         return {label: _Probability(self, code) for code, label in enumerate(self.outcome_labels)}
 
     def likelihood_of(self, code: int, columns: Floats, offset: Floats) -> Likelihood:
@@ -377,7 +530,7 @@ class _SeveralOutcomes(Model):
         centers = model.exog.mean(axis=0) * self.absorbs_intercept
         centered = model.exog - centers
         summary = Factorization.of(DesignRows(Observations.plain(np.zeros(rows)), centered.T))
-        basis = to_basis(without_redundant(summary), rows)
+        basis = to_basis(_without_redundant(summary), rows)
         columns = centered @ basis
         thresholds = np.eye(len(start) - predictors * len(basis))
         to_own = block_diag(*[basis] * predictors, thresholds)
@@ -487,12 +640,12 @@ class Ordered(_SeveralOutcomes, model=OrderedModel):
     def linearisation(self, rows: Chunks[DesignRows]) -> Linearisation:
         """With the observed information, since the odds are seldom quite proportional."""
         own = rows.gathered()
-        known = outcome_rows(self.outcomes, own.with_columns(self.with_intercept(own.columns)))
+        known = _outcome_rows(self.outcomes, own.with_columns(self.with_intercept(own.columns)))
         likelihood = self.likelihood(self.solved_coefficients, len(self.outcomes), known)
         return super().linearisation(rows)._replace(observed_information=likelihood.information())
 
     def start_from(self, solution: Solution) -> Floats:
-        width = len(solution.coefficients) - (len(outcomes_of(solution)) - 2)
+        width = len(solution.coefficients) - (len(_outcomes_of(solution)) - 2)
         intercept, slopes, cuts = np.split(solution.coefficients, [1, width])
         return np.concatenate([slopes, -intercept, np.log(np.diff(cuts, prepend=0.0))])
 

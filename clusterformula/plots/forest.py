@@ -66,7 +66,7 @@ class Forest(NamedTuple):
     p_heading: str
 
 
-def draw_forest(ax: Any, forest: Forest) -> Any:
+def _draw_forest(ax: Any, forest: Forest) -> Any:
     rows = [row for section in forest.sections for row in section.rows]
     if len(rows) > _MOST_ROWS:
         raise ClusterFormulaError(
@@ -277,7 +277,7 @@ def plot_contrasts(
             first = table["first"].iloc[0]
             rows.insert(first, Estimate(names[first], is_reference=True))
         sections.append(ForestSection(part.outcome if has_reference_row else part.heading, rows))
-    return draw_forest(ax, _forest(sections, caption))
+    return _draw_forest(ax, _forest(sections, caption))
 
 
 def plot_effects(
@@ -315,7 +315,7 @@ def plot_effects(
             for row, count in zip(part.rows(caption, names), part.table["n"], strict=True)
         ]
         sections.append(ForestSection(part.heading, rows, part.equality))
-    return draw_forest(ax, _forest(sections, caption))
+    return _draw_forest(ax, _forest(sections, caption))
 
 
 def _forest(sections: list[ForestSection], caption: captions.Caption) -> Forest:

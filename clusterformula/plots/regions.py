@@ -66,7 +66,7 @@ class Border(NamedTuple):
     """As in a matplotlib Path."""
 
 
-def trace_outlines(label: Labeller, x: Floats, y: Floats) -> list[Border]:
+def _trace_outlines(label: Labeller, x: Floats, y: Floats) -> list[Border]:
     """The clusters that hold a node of the grid of ascending `x` and `y`.
 
     Marching squares finds the edges of the grid that a border crosses, and bisection finds where.
@@ -101,7 +101,7 @@ def _last_inside(label: Labeller, level: int, inside: Floats, outside: Floats) -
     return inside
 
 
-def draw_rows(ax: Any, scene: Scene, points: Floats) -> None:
+def _draw_rows(ax: Any, scene: Scene, points: Floats) -> None:
     """`points` has shape (2, rows), in the axes' own numbers. Tied rows share one larger dot."""
     shown = pd.DataFrame(points[:, scene.shown].T)
     style = {**scene.point_style, "color": "black"}
@@ -139,7 +139,7 @@ def _key_columns(part: Partition) -> list[str]:
     return ["\n".join(column) for column in np.array_split(entries, int(count))]
 
 
-def key_height(part: Partition) -> float:
+def _key_height(part: Partition) -> float:
     return float(largest_size(_key_columns(part) or [""], _KEY_FONT)[1])
 
 
@@ -157,7 +157,7 @@ def _draw_key(ax: Any, columns: list[str]) -> None:
         )
 
 
-def draw_center_labels(ax: Any, part: Partition, centers: Floats) -> None:
+def _draw_center_labels(ax: Any, part: Partition, centers: Floats) -> None:
     """Call it last: labels that would meet are moved apart, in the room that is then left."""
     key = _key_columns(part)
     texts = [str(level) for level in range(part.k)]
@@ -204,19 +204,19 @@ def draw_regions(ax: Any, scene: Scene) -> Any:
 
 def regions_size(scene: Scene, height: float = 4.8) -> tuple[float, float]:
     """In inches. A key to the clusters' names adds to the `height`."""
-    return 7.0, height + key_height(scene.partition) / POINTS_PER_INCH
+    return 7.0, height + _key_height(scene.partition) / POINTS_PER_INCH
 
 
 def column_limits(scene: Scene) -> Floats:
     """Around the data, or one whole turn of a column that wraps."""
-    limits = padded_limits(scene.values)
+    limits = _padded_limits(scene.values)
     for column, cycle in enumerate(scene.partition.space.cycles):
         if cycle is not None:
             limits[column] = [cycle.start, cycle.start + cycle.period]
     return limits
 
 
-def padded_limits(values: Floats) -> Floats:
+def _padded_limits(values: Floats) -> Floats:
     """Shape (columns, 2)."""
     low = values.min(axis=1)
     high = values.max(axis=1)
@@ -243,10 +243,10 @@ def shade_regions(
     outlines = _outlines(scene, limits, points[:, scene.shown], centers)
     _fill(ax, scene, [own._replace(vertices=on_axes(own.vertices)) for own in outlines])
     if scene.has_points:
-        draw_rows(ax, scene, on_axes(points))
+        _draw_rows(ax, scene, on_axes(points))
     ax.plot([], [], "s", color="black", mfc="white", mew=0.6, ms=9, label="cluster, at its centre")
     legend_above(ax)
-    draw_center_labels(ax, scene.partition, on_axes(centers))
+    _draw_center_labels(ax, scene.partition, on_axes(centers))
     return ax
 
 
@@ -267,7 +267,7 @@ def _outlines(scene: Scene, limits: Floats, points: Floats, centers: Floats) -> 
         dense = np.quantile(values, np.linspace(0, 1, _QUANTILE_LINES))
         every = np.concatenate([np.linspace(low, high, _EVEN_LINES), dense, own_centers])
         lines.append(np.unique(every[(every >= low) & (every <= high)]))
-    return trace_outlines(label, *lines)
+    return _trace_outlines(label, *lines)
 
 
 def _fill(ax: Any, scene: Scene, outlines: list[Border]) -> None:
@@ -301,7 +301,7 @@ def draw_map(ax: Any, scene: Scene, longitudes: Cycle) -> Any:
     cut = longitudes.sparsest_cut(points[1], np.ones(points.shape[1]))
     (west,) = longitudes.shown(np.array([cut]))
     points[1] = longitudes.unrolled(points[1], west)
-    limits = _widened(padded_limits(points))
+    limits = _widened(_padded_limits(points))
     centers = np.array(rule.space.decode(rule.centers))
     centers[1] = longitudes.unrolled(centers[1], limits[1].mean() - 180)
     stretch = _stretch(limits[0])

@@ -103,13 +103,13 @@ class Responses(NamedTuple):
     are_residuals: bool
 
 
-def plain_responses(fitted: Model) -> Responses:
+def _plain_responses(fitted: Model) -> Responses:
     observations = fitted.design_rows.observations
     exposures = exposure_of(observations, fitted.link)
     return Responses(observations.response / exposures, observations.weights * exposures, False)
 
 
-def partial_residuals(fitted: Model, means: Floats) -> Responses:
+def _partial_residuals(fitted: Model, means: Floats) -> Responses:
     """Each row's entry of `means`, moved by as much as the row differs from its own prediction.
 
     A positive mean is moved by their ratio, so that counts and amounts stay positive.
@@ -322,10 +322,10 @@ def scenes_of(
         cluster_means, fitted.result, term=position, by=None if by is None else by.name
     )
     table, adjustment = as_asked(estimate, others, adjusted)
-    plain = plain_responses(fitted)
+    plain = _plain_responses(fitted)
     responses = plain
     if adjustment.is_adjusted and has_points and fitted.response_kind == "mean":
-        responses = partial_residuals(fitted, table["mean"].to_numpy()[cells.row_cells])
+        responses = _partial_residuals(fitted, table["mean"].to_numpy()[cells.row_cells])
     # Where `by` is the model's only other variable, plain means are adjusted ones too.
     keeps_terms = adjustment.is_adjusted or (by is not None and not others)
     values = _drawn_values(fitted, term)

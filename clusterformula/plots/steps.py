@@ -51,7 +51,7 @@ _BAR_SPACING = 0.025
 _MARKS = {"markersize": 5.5, "markeredgecolor": "white", "markeredgewidth": 0.5}
 
 
-def name_steps(ax: Any, scene: Scene, strip: Strip) -> float:
+def _name_steps(ax: Any, scene: Scene, strip: Strip) -> float:
     """Returns the height taken, in points. Names that do not fit go into the legend."""
     if scene.partition.k == 1:
         return 0
@@ -250,7 +250,7 @@ def finish(ax: Any, scene: Scene, strip: Strip) -> Any:
         ax.ticklabel_format(axis="y", useOffset=False, scilimits=(-6, 10))
     if strip.set_ticks is not None:
         strip.set_ticks(ax)
-    legend_above(ax, gap=name_steps(ax, scene, strip))
+    legend_above(ax, gap=_name_steps(ax, scene, strip))
     return ax
 
 

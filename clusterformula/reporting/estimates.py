@@ -103,9 +103,9 @@ def cluster_means(
     estimand = means_estimand(fitted, chosen, is_adjusted=adjusted, by=variable)
 
     def cells(counts: Floats, exposures: Floats) -> pd.DataFrame:
-        table = cluster_columns(fitted, chosen, estimand.clusters, counts, exposures)
-        insert_after_n(table, "events", response.events(estimand, np.arange(len(table))))
-        insert_after_n(table, "units", fitted.unit_counts(chosen, estimand.rows))
+        table = _cluster_columns(fitted, chosen, estimand.clusters, counts, exposures)
+        _insert_after_n(table, "events", response.events(estimand, np.arange(len(table))))
+        _insert_after_n(table, "units", fitted.unit_counts(chosen, estimand.rows))
         if variable is None:
             return table
         index = chosen.partition.levels
@@ -162,7 +162,7 @@ def cluster_contrasts(
         response is itself a clustering column, only the estimate is given. For ``mnlogit`` and
         ``OrderedModel`` each pair has a row for each ``outcome``, and `adjust` counts them all.
     """
-    method = checked_adjustment(adjust)
+    method = _checked_adjustment(adjust)
     if include_reference and reference is None:
         raise ClusterFormulaError("include_reference=True needs a reference=, such as 'largest'.")
     fitted = read_fit(fit)
@@ -173,11 +173,13 @@ def cluster_contrasts(
     sizes: dict[str, list[float]] = {}
 
     def tabulate(means: Means) -> pd.DataFrame:
-        clusters = cluster_columns(fitted, chosen, estimand.clusters, means.counts, means.exposures)
+        clusters = _cluster_columns(
+            fitted, chosen, estimand.clusters, means.counts, means.exposures
+        )
         sizes["n"] = means.counts.tolist()
         if fitted.has_exposure:
             sizes["exposure"] = means.exposures.tolist()
-        first, second = cluster_pairs(means.exposures, reference, chosen.partition.names)
+        first, second = _cluster_pairs(means.exposures, reference, chosen.partition.names)
         if include_reference:
             second = estimand.clusters
             first = np.resize(first, len(second))
@@ -185,7 +187,7 @@ def cluster_contrasts(
         table = _pair_columns(chosen, first, second)
         if reference is not None:
             table = table.join(clusters[_size_and_band(clusters)], on="second")
-        table = with_subject(table, fitted)
+        table = _with_subject(table, fitted)
         table[own_scale] = np.where(first == second, float(own_scale != "difference"), found.values)
         inference = pd.DataFrame({**found.intervals._asdict(), "p_value": found.p_values})
         inference[(first == second) | _is_by_construction(fitted, chosen)] = np.nan
@@ -195,7 +197,7 @@ def cluster_contrasts(
     if response.has_outcomes:
         table.insert(2, "outcome", table.index.get_level_values("outcome"))
         table = table.reset_index(drop=True)
-    table = table.assign(p_value=adjusted_p_values(table["p_value"].to_numpy(), method))
+    table = table.assign(p_value=_adjusted_p_values(table["p_value"].to_numpy(), method))
     events = response.events(estimand, estimand.clusters)
     if events is not None:
         sizes["events"] = events.tolist()
@@ -293,9 +295,9 @@ def cluster_effects(
     def tabulate(means: Means) -> pd.DataFrame:
         effects = response.effects(estimand, means, changes, own_scale)
         sizes = (totals_by(estimand.clusters, own) for own in (means.counts, means.exposures))
-        clusters = cluster_columns(fitted, chosen, np.arange(k), *sizes)
-        insert_after_n(clusters, "events", response.events(estimand, estimand.clusters))
-        insert_after_n(clusters, "units", fitted.unit_counts(chosen))
+        clusters = _cluster_columns(fitted, chosen, np.arange(k), *sizes)
+        _insert_after_n(clusters, "events", response.events(estimand, estimand.clusters))
+        _insert_after_n(clusters, "units", fitted.unit_counts(chosen))
         table = clusters.iloc[rows].copy()
         if len(names) > 1:
             table.index = with_level(clusters.index, rows, changed.labels.delete(position), codes)
@@ -357,7 +359,7 @@ def _reference_position(variable: ModelVariable, reference: Hashable | None) -> 
     return 0 if reference is None else levels.index(reference)
 
 
-def cluster_columns(
+def _cluster_columns(
     fitted: Fitted, term: ClusterTerm, clusters: Ints, counts: Floats, exposures: Floats
 ) -> pd.DataFrame:
     """The sizes and position of each of `clusters`, and what the model estimates in it."""
@@ -368,15 +370,15 @@ def cluster_columns(
     table.insert(start, "n", as_counts(counts))
     if fitted.has_exposure:
         table.insert(start + 1, "exposure", exposures)
-    return with_subject(table, fitted)
+    return _with_subject(table, fitted)
 
 
-def insert_after_n(table: pd.DataFrame, heading: str, counts: Ints | None) -> None:
+def _insert_after_n(table: pd.DataFrame, heading: str, counts: Ints | None) -> None:
     if counts is not None:
         table.insert(list(table).index("n") + 1, heading, counts)
 
 
-def with_subject(table: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
+def _with_subject(table: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
     if fitted.outcome:
         table = table.assign(outcome=fitted.outcome)
     if fitted.statistic != "mean":
@@ -384,7 +386,7 @@ def with_subject(table: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
     return table
 
 
-def cluster_pairs(
+def _cluster_pairs(
     sizes: Floats, reference: int | str | None, names: tuple[str, ...] | None
 ) -> tuple[Ints, Ints]:
     """The first and second cluster of each pair. A reference is the first of all its pairs.
@@ -407,7 +409,7 @@ def cluster_pairs(
     return np.full(k - 1, reference), np.delete(np.arange(k), int(reference))
 
 
-def checked_adjustment(adjust: str | None) -> str:
+def _checked_adjustment(adjust: str | None) -> str:
     method = str(adjust).lower()
     if method != "none" and method not in multitest_alias:
         raise ClusterFormulaError(
@@ -417,7 +419,7 @@ def checked_adjustment(adjust: str | None) -> str:
     return method
 
 
-def adjusted_p_values(p_values: Floats, method: str) -> Floats:
+def _adjusted_p_values(p_values: Floats, method: str) -> Floats:
     """Pairs that have no p-value do not count."""
     adjusted = p_values.copy()
     is_tested = ~np.isnan(p_values)

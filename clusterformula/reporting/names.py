@@ -42,14 +42,14 @@ def letters(position: int) -> str:
     return ascii_uppercase[letter] * (repeats + 1)
 
 
-def sorts_by_rank(ranks: Mapping[str, int]) -> bool:
+def _sorts_by_rank(ranks: Mapping[str, int]) -> bool:
     """Whether labels that are sorted as text, as stargazer does, have ascending ranks."""
     alone = [ranks[label] for label in sorted(ranks)]
     in_interactions = [ranks[label] for label in sorted(ranks, key=lambda label: label + ":")]
     return alone == in_interactions == sorted(alone)
 
 
-def sorts_in_groups(groups: Mapping[str, Hashable]) -> bool:
+def _sorts_in_groups(groups: Mapping[str, Hashable]) -> bool:
     """Whether sorting keeps each group's labels together."""
     runs = [group for group, _ in groupby(sorted(groups), groups.get)]
     return len(runs) == len(set(runs))
@@ -64,12 +64,12 @@ def _sorting_prefixes(counts: Sequence[int]) -> list[list[str]]:
     ]
 
 
-def is_misread(name: str) -> bool:
+def _is_misread(name: str) -> bool:
     """maketables takes a colon for an interaction, and final brackets for a factor's level."""
     return ":" in name or name.endswith("]")
 
 
-def escaper(escape: str | None) -> Callable[[str], str]:
+def _escaper(escape: str | None) -> Callable[[str], str]:
     if escape is None:
         return _without_tags
     if escape == "html":
@@ -207,7 +207,7 @@ class Labeller:
             meanings = self._meanings(use)
             ranks[use.partition].update(zip(meanings.labels, meanings.ranks, strict=True))
         groups = {label: (*part.columns, part.k) for part, own in ranks.items() for label in own}
-        return sorts_in_groups(groups) and all(map(sorts_by_rank, ranks.values()))
+        return _sorts_in_groups(groups) and all(map(_sorts_by_rank, ranks.values()))
 
     def _meanings(self, use: _Use) -> _Meanings:
         part = use.partition
@@ -268,7 +268,7 @@ class _Words(NamedTuple):
 
     def _clusters(self, width: int) -> list[str]:
         names = self.partition.describe(width)
-        if self.is_for_tables and any(map(is_misread, names)):
+        if self.is_for_tables and any(map(_is_misread, names)):
             return [f"({name})" for name in self.partition.describe(width - 2)]
         return names
 
@@ -395,7 +395,7 @@ def relabel(fits: Sequence[Any], *, escape: str | None = None) -> list[Any]:
     escape : {"latex", "html"}, optional
         Escape the names of all coefficients and responses, for a renderer that does not.
     """
-    escaped = escaper(escape)
+    escaped = _escaper(escape)
     return [
         with_names_changed(_renamed(fit, naming.names), escaped) for fit, naming in _namings(fits)
     ]
@@ -409,7 +409,7 @@ def table_notes(fits: Sequence[Any], *, escape: str | None = None) -> list[str]:
     fits, escape
         As in `relabel`.
     """
-    escaped = escaper(escape)
+    escaped = _escaper(escape)
     notes = []
     for fit, naming in _namings(fits):
         notes += naming.notes

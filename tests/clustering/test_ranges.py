@@ -17,7 +17,7 @@ def assert_ranges_hold_their_rows(column, k, parse):
     for level, name in enumerate(part.describe(width=100)):
         ends = name.removeprefix("v ").split(" to ")
         for low, high in [(ends[0], ends[-1]), printed.loc[level, ["lower", "upper"]]]:
-            is_inside = column.between(parse(low), parse(high))
+            is_inside = column.between(parse(low.lstrip("'")), parse(high.lstrip("'")))
             assert is_inside.tolist() == (labels == level).tolist(), (low, high)
 
 

@@ -13,7 +13,7 @@ from sklearn.metrics import mean_pinball_loss
 
 import clusterformula as cf
 from clusterformula import kcluster  # noqa: F401
-from clusterformula.solvers.pinball import least_pinball
+from clusterformula.models.quantile import least_pinball
 
 TERMS = {"linear": "x + z", "cluster": "C(band) + z", "combined": "C(band) + x + z"}
 

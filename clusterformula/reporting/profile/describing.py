@@ -49,7 +49,7 @@ _DATE_DIGITS = {"days": 3, "hours": 4, "minutes": 5, "seconds": 5}
 _MOST_NAMED = 6
 
 
-def size_rows(sizes: pd.DataFrame) -> list[Row]:
+def _size_rows(sizes: pd.DataFrame) -> list[Row]:
     rows = [Row("n (%)", _counts_with_shares(sizes["n"], sizes["share"]))]
     if "training_n" in sizes:
         cells = _counts_with_shares(sizes["training_n"], sizes["training_share"])
@@ -68,7 +68,7 @@ def amounts(column: "pd.Series[float]") -> tuple[str, ...]:
     return tuple(f"{own:,.{decimals}f}" for own in values)
 
 
-def variable_rows(description: Description, label: str) -> list[Row]:
+def _variable_rows(description: Description, label: str) -> list[Row]:
     if description.levels is not None:
         rows = _level_rows(description.levels, label)
     else:
@@ -350,9 +350,9 @@ def cluster_profile(
         notes.append("Training is the sample that the clusters were learned from.")
     if local is None and weights is None and _may_have_had_weights(fit):
         notes.append("This fit holds no rows, so any weights must be named in weights=.")
-    rows = size_rows(sizes)
+    rows = _size_rows(sizes)
     for description in descriptions:
-        rows += variable_rows(description, labels[description.name])
+        rows += _variable_rows(description, labels[description.name])
     if any(own.levels is not None and own.missing.any() for own in descriptions):
         notes.append("A level's percentage is of the rows that have a value.")
     sizes = sizes.iloc[:-1].set_axis(clusters.partition.levels)

@@ -74,7 +74,7 @@ class Sample:
         return sizes
 
 
-def fitted_grouping(fit: Model, term: ClusterTerm, is_weighted: bool) -> Grouping:
+def _fitted_grouping(fit: Model, term: ClusterTerm, is_weighted: bool) -> Grouping:
     observations = fit.observations
     weighting = Weighting(observations.weights, observations.counts)
     if not is_weighted:
@@ -95,7 +95,7 @@ def fitted_sample(fit: Model, term: ClusterTerm, is_weighted: bool) -> Sample:
         frame=fit.rows.frame,
         clustered=term.partition.space.without_unseen(fit.rows.term_inputs(term).columns),
         rows=rows,
-        grouping=fitted_grouping(fit, term, is_weighted),
+        grouping=_fitted_grouping(fit, term, is_weighted),
         exposure=exposure,
         notes=notes,
     )
@@ -385,7 +385,7 @@ def beside_training(
     if local is not None and clusters.term is not None:
         has_weights = reader.model_weight_count > 0
         is_weighted = has_weights and reader.weight_count == reader.model_weight_count
-        grouping = fitted_grouping(local, clusters.term, is_weighted or reader.has_repeats)
+        grouping = _fitted_grouping(local, clusters.term, is_weighted or reader.has_repeats)
         counts = grouping.sizes
         shares = grouping.shares if is_weighted else _shares(counts)
     else:
