@@ -5,7 +5,7 @@ deviance rises. Where that curves the wrong way it is taken to curve the right o
 leads downhill. The coefficients should be those of an orthonormal basis.
 
 A deviance can cost as much as the rest, so a model may leave it out until it is asked for. Steps
-are then trusted as long as each promises less than the one before.
+are then trusted as long as each promises clearly less than the one before.
 
 Near an optimum the promised gains fall fast, and the loop stops once the next is negligible. Where
 a coefficient is on its way to infinity, as for a cluster without events, they fall by about the
@@ -28,6 +28,8 @@ _MOST_STEPS = 100
 _TOLERANCE = 1e-12
 # A step is the last if the next is expected to gain less than this share of the deviance.
 _NEXT_TOLERANCE = 1e-15
+# Of the step before. Gains that fall more slowly may have stalled, which only the deviance shows.
+_TRUSTED_SHARE = 0.9
 # Of the largest pivot of the information. Working weights get so small only near separation.
 _SMALL_PIVOT = 1e-8
 # Of the largest eigenvalue: a few roundings.
@@ -103,7 +105,7 @@ def newton(
         with np.errstate(all="ignore"):
             equations = equations_at(proposed, not trusts_steps)
         change, gain, is_regular = equations.step()
-        if trusts_steps and (equations.deviance or not gain < previous):
+        if trusts_steps and (equations.deviance or not gain < _TRUSTED_SHARE * previous):
             # From the last point that was trusted, now with its deviance.
             trusts_steps = False
             proposed = proposed if previous == np.inf else accepted

@@ -1,6 +1,7 @@
 """statsmodels' models and tools give what they give for the true labels."""
 
 import numpy as np
+import pandas as pd
 import patsy
 import pytest
 import statsmodels.api as sm
@@ -133,3 +134,14 @@ def test_variance_components_need_a_fixed_partition(engine, data):
         eval_env=names,
     )
     assert_allclose(model.exog_vc.mats[0][0].argmax(axis=1), data.truth[data.site == 0])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tweedie_fit_with_a_cluster_of_zeros_is_scored():
+    """Its mean falls until the link's slope is clipped, and there the steps all but stop."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": np.repeat([0.0, 1, 5], [300, 299, 1]), "z": rng.normal(size=600)})
+    rows["y"] = np.where(rows.x < 5, rng.poisson(1, size=600), 0.0)
+    fit = smf.glm("y ~ kcluster(x) + z", rows, family=sm.families.Tweedie(var_power=1.5)).fit()
+    result = cf.compare(fit, cv=None, test=rows)
+    assert result.table.test_deviance["cluster"] == pytest.approx(fit.deviance / 600, rel=1e-5)
