@@ -1,4 +1,7 @@
-"""The entry points that take either an in-memory table or a Dask one."""
+"""The entry points that take either an in-memory table or a Dask one.
+
+Each reads its arguments and picks where the rows are. The statistics are in the layers below.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

@@ -7,17 +7,20 @@ layouts of the candidates, without going through the formula engine again.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from clusterformula.arrays import Floats, Ints
+from clusterformula.arrays import Floats, Ints, totals_by
 from clusterformula.chunks import InMemory
 from clusterformula.clustering.centroids import MinSizeError
 from clusterformula.clustering.method import Learner, Method, largest_labeller
 from clusterformula.clustering.quick_kmeans import quickened
+from clusterformula.clustering.rules import Rule
 from clusterformula.clustering.training import TooFewRowsError
+from clusterformula.columns import Columns
 from clusterformula.comparison.folds import Part, Plan
 from clusterformula.errors import ClusterFormulaError, own_errors
 from clusterformula.formula.design import Block, Design, TermInputs
@@ -26,10 +29,86 @@ from clusterformula.formula.term import ClusterTerm
 from clusterformula.models.terms import require_whole_factor
 from clusterformula.solvers.rows import FactorRows, Layout
 
-# For speed alone: so many rows nearly always show that there are enough distinct ones.
+# These are for speed alone. Equal rows are collapsed unless, of so many rows, more than this share
+# are distinct. On a table of many ties that halves the time of `select_k` (section `kinds`).
 _PROBED_ROWS = 16_000
+_MOST_DISTINCT_SHARE = 0.7
 # Far more distinct rows than rounding noise could make.
 _CLEARLY_DISTINCT = 100
+
+
+class _Ties(NamedTuple):
+    distinct: Columns
+    of_row: Ints
+
+
+class FoldInputs:
+    """A fold learns exactly what a fresh fit on its rows would, as whole weights equal repeats."""
+
+    def __init__(self, inputs: TermInputs) -> None:
+        self.inputs = inputs
+
+    def learner(self, method: Method, train: Part) -> Learner:
+        row_values = {name: own[train.rows] for name, own in self.inputs.row_values.items()}
+        if train.shares is not None and "weights" in row_values:
+            row_values["weights"] = row_values["weights"] * train.shares
+        weights = row_values.get("weights")
+        if self._ties is None or not _add_up_exactly(weights):
+            return method.learner(self.inputs.columns.take(train.rows), **row_values)
+        positions = self._ties.of_row.take(train.rows)
+        totals: Floats = np.bincount(positions).astype(float)
+        present = np.flatnonzero(totals)
+        if weights is not None:
+            totals = totals_by(positions, weights)
+        return method.learner(self._ties.distinct.take(present), totals[present])
+
+    def labels(self, rule: Rule) -> Ints:
+        """Of all the rows; -1 for one with a level that the rule has not seen."""
+        if self._ties is None:
+            return rule.label(rule.space.without_unseen(self.inputs.columns))
+        return rule.label(rule.space.without_unseen(self._ties.distinct)).take(self._ties.of_row)
+
+    def distinct_count(self, method: Method, train: Part, most: int) -> int:
+        """How many distinct rows a fold has to cluster, up to `most`."""
+        step = len(train.rows) // _PROBED_ROWS
+        # Some of a unit's rows would give it another mean, and some weights may all be 0.
+        if step > 1 and self.inputs.columns.units is None and not self.inputs.row_values:
+            some = Part(train.rows[::step])
+            if self.learner(method, some).distinct_count >= max(most, _CLEARLY_DISTINCT):
+                return most
+        return min(self.learner(method, train).distinct_count, most)
+
+    @cached_property
+    def _ties(self) -> _Ties | None:
+        """None if few rows are equal, or if a row is more than its values and its weight."""
+        columns, row_values = self.inputs
+        is_plain = columns.units is None and columns.incomplete is None and not columns.row_values
+        if not is_plain or row_values.keys() - {"weights"}:
+            return None
+        step = len(columns) // _PROBED_ROWS + 1
+        of_row = _row_codes(columns.take(slice(None, None, step)))
+        if of_row.max() + 1 > _MOST_DISTINCT_SHARE * len(of_row):
+            return None
+        if step > 1:
+            of_row = _row_codes(columns)
+        example = np.empty(of_row.max() + 1, dtype=np.intp)
+        example[of_row] = np.arange(len(of_row))
+        return _Ties(columns.take(example), of_row)
+
+
+def _row_codes(columns: Columns) -> Ints:
+    """Numbers from 0, the same for equal rows."""
+    first, *others = columns.values
+    codes: Ints = pd.factorize(first)[0]
+    for column in others:
+        own, levels = pd.factorize(column)
+        codes = pd.factorize(codes * len(levels) + own)[0]
+    return codes
+
+
+def _add_up_exactly(weights: Floats | None) -> bool:
+    """Whether their sums are the same in any order."""
+    return weights is None or bool((weights == np.rint(weights)).all() and weights.sum() < 2**53)
 
 
 class Candidate(NamedTuple):
@@ -62,7 +141,7 @@ class _FoldState:
     relearned: dict[str, Any]
     """By expression, its value on the whole frame."""
     methods: dict[str, Method]
-    inputs: dict[str, TermInputs] = field(default_factory=dict)
+    inputs: dict[str, FoldInputs] = field(default_factory=dict)
     learners: dict[str, Learner] = field(default_factory=dict)
     labels: dict[str, tuple[Ints, int]] = field(default_factory=dict)
     """By a call's source and k, each row's cluster and their number."""
@@ -80,7 +159,7 @@ class Relearner:
     ) -> None:
         self._frame = frame
         self._positions = positions
-        self._inputs: dict[str, TermInputs] = {}
+        self._inputs: dict[str, FoldInputs] = {}
         self._stateful: dict[str, Design] = {}
         self._with_statistics: set[str] = set()
         self.notes: list[str] = []
@@ -99,7 +178,7 @@ class Relearner:
             expressions.append(term.row_call.argument_list)
             if str(term.call) not in self._inputs:
                 inputs = design.inputs_of(term, self._frame).take(self._positions)
-                self._inputs[str(term.call)] = inputs
+                self._inputs[str(term.call)] = FoldInputs(inputs)
             if term.method.is_fixed:
                 given = "breaks" if term.method.selected_by == "breaks" else "centres"
                 self._note(
@@ -122,23 +201,15 @@ class Relearner:
 
     def distinct_count(self, term: ClusterTerm, train: Part, most: int) -> int:
         """How many distinct rows the term has to cluster in a fold, up to `most`."""
-        inputs = self._inputs[str(term.call)]
-        method = _in_folds(term)
-        step = len(train.rows) // _PROBED_ROWS
-        # Some of a unit's rows would give it another mean, and some weights may all be 0.
-        if step > 1 and inputs.columns.units is None and not inputs.row_values:
-            some = Part(train.rows[::step])
-            if fold_learner(inputs, method, some).distinct_count >= max(most, _CLEARLY_DISTINCT):
-                return most
-        return min(fold_learner(inputs, method, train).distinct_count, most)
+        return self._inputs[str(term.call)].distinct_count(_in_folds(term), train, most)
 
     def most_clusters(self, term: ClusterTerm, k: int, plan: Plan) -> int:
         """The most clusters, up to `k`, that the term can fill on all the rows and in each fold."""
         inputs = self._inputs[str(term.call)]
-        columns, row_values = inputs
+        columns, row_values = inputs.inputs
         k = largest_labeller(term.method.learner(columns, **row_values), k).k
         for fold in plan.folds:
-            k = largest_labeller(fold_learner(inputs, _in_folds(term), fold.train), k).k
+            k = largest_labeller(inputs.learner(_in_folds(term), fold.train), k).k
         return k
 
     def relearn(
@@ -201,26 +272,17 @@ class Relearner:
         if source not in state.learners:
             state.inputs[source] = self._inputs_in(state, term)
             method = state.methods[source]
-            state.learners[source] = fold_learner(state.inputs[source], method, state.train)
+            state.learners[source] = state.inputs[source].learner(method, state.train)
         rule = state.learners[source].labeller(k)
-        # A row with a level that the fold has not seen gets -1.
-        return rule.label(rule.space.without_unseen(state.inputs[source].columns)), rule.k
+        return state.inputs[source].labels(rule), rule.k
 
-    def _inputs_in(self, state: _FoldState, term: ClusterTerm) -> TermInputs:
+    def _inputs_in(self, state: _FoldState, term: ClusterTerm) -> FoldInputs:
         shared = self._inputs[str(term.call)]
         arguments = state.relearned.get(term.row_call.argument_list)
         if arguments is None:
             return shared
         columns = term.read(arguments).take(self._positions)
-        return shared._replace(columns=columns)
-
-
-def fold_learner(inputs: TermInputs, method: Method, train: Part) -> Learner:
-    """Of the training rows alone, weighted by the share of each that the fold has."""
-    columns, row_values = inputs.take(train.rows)
-    if train.shares is not None and "weights" in row_values:
-        row_values["weights"] = row_values["weights"] * train.shares
-    return method.learner(columns, **row_values)
+        return FoldInputs(shared.inputs._replace(columns=columns))
 
 
 def _in_folds(term: ClusterTerm) -> Method:

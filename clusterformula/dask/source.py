@@ -1,4 +1,7 @@
-"""A formula on a Dask frame, as the source of a comparison."""
+"""A formula on a Dask frame, as the source of a comparison.
+
+`DaskSource` gives the pipeline chunks, splits and fits, as `MemorySource` does in memory.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

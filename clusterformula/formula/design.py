@@ -1,4 +1,11 @@
-"""A learned side of a formula, in terms that do not depend on the engine."""
+"""A learned side of a formula, in terms that do not depend on the engine.
+
+An `Engine` reads its own spec into a `Design`. That evaluates each factor on a frame, giving
+`Values`, and has a `Block` of columns for each term. Values stay compact, so a factor can be
+replaced, as in folds and adjusted means, and the columns rebuilt without the engine.
+
+A design never learns again: on any frame it applies what the training rows taught it.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +49,7 @@ class Outline(NamedTuple):
 
 
 class Engine(Protocol):
-    """What each adapter's `engine` module provides."""
+    """What each adapter module provides."""
 
     NAME: str
 

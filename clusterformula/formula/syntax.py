@@ -1,4 +1,8 @@
-"""Reading and rewriting the Python expressions inside a formula."""
+"""Reading and rewriting the Python expressions inside a formula.
+
+All of it works on syntax trees, and evaluates nothing. Source that comes out is `tidy`, so equal
+expressions have equal text, which other modules use as keys.
+"""
 
 import ast
 import re

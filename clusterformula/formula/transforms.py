@@ -1,4 +1,8 @@
-"""The functions that users write inside formulas, and the decorator that makes a cluster term."""
+"""The functions that users write inside formulas, and the decorator that makes a cluster term.
+
+`kcluster` and `hcluster` are signatures and help alone. `cluster_term` gives each its methods, and
+the engines' adapters do the learning and the labelling.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Errors that are correlated along the order of the rows."""
+"""Errors that are correlated along the order of the rows.
+
+An `Autoregression` is fitted to residuals, and turns them into innovations that can be treated as
+independent rows. `NeighbourSums` only notices correlation that a fit has not declared.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -6,14 +6,47 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import clusterformula as cf
-from clusterformula.clustering.kmeans import KMeans
+from clusterformula.clustering.hierarchical import Hierarchical
+from clusterformula.clustering.kmeans import KMeans, MinSizeKMeans
 from clusterformula.clustering.quick_kmeans import quickened
 from clusterformula.columns import read_table
 from clusterformula.comparison import choosing_k
 from clusterformula.comparison.folds import Part, Plan, shuffled_folds
-from clusterformula.comparison.relearning import fold_learner
+from clusterformula.comparison.relearning import FoldInputs
 from clusterformula.comparison.source import Scheme
 from clusterformula.formula.design import TermInputs
+
+
+@pytest.mark.parametrize("weighting", ["none", "whole", "fractions"])
+@pytest.mark.parametrize(
+    ("method", "names"),
+    [
+        (KMeans(k=4), ["age"]),
+        (KMeans(k=4), ["age", "hour", "kind"]),
+        (KMeans(k=3, column_options={"period": 24}), ["hour"]),
+        (MinSizeKMeans(k=3, min_size=0.25), ["age", "hour"]),
+        (Hierarchical(k=4), ["age", "hour"]),
+    ],
+)
+def test_tied_rows_get_the_labels_of_a_fresh_fit(method, names, weighting):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "age": rng.poisson(6, 1500) / 10,
+            "hour": 3 * rng.integers(9, size=1500),
+            "kind": pd.Categorical(rng.choice(["a", "b"], 1500)),
+        }
+    )[names]
+    weights = {"whole": rng.integers(4, size=1500) * 1.0, "fractions": rng.random(1500)}
+    row_values = {"weights": weights[weighting]} if weighting in weights else {}
+    inputs = TermInputs(read_table(frame, None)[0], row_values)
+    train = Part(np.flatnonzero(rng.random(1500) < 0.8))
+    shared = FoldInputs(inputs)
+    rule = shared.learner(method, train).labeller()
+    columns, own = inputs.take(train.rows)
+    fresh = method.learner(columns, **own).labeller()
+    assert_array_equal(rule.centers, fresh.centers)
+    assert_array_equal(shared.labels(rule), fresh.label(inputs.columns))
 
 
 @pytest.mark.parametrize("width", [1, 2])
@@ -23,9 +56,9 @@ def test_held_out_rows_do_not_move_a_summarised_fold(width):
     moved[5000:] = 50 * moved[5000:] + 9
 
     def centers(table):
-        inputs = TermInputs(read_table(table, None)[0], {})
+        inputs = FoldInputs(TermInputs(read_table(table, None)[0], {}))
         method = quickened(KMeans(), range(1, 5), exact_up_to=0)
-        return fold_learner(inputs, method, Part(np.arange(5000))).labeller(4).centers
+        return inputs.learner(method, Part(np.arange(5000))).labeller(4).centers
 
     assert_array_equal(centers(moved), centers(values))
 

@@ -88,7 +88,6 @@ def test_a_hazard_ratio_in_few_groups_is_corrected_halfway_to_the_jackknife():
         jackknife = np.linalg.norm(np.array(left_out) - fit.params[0])
         table = cf.cluster_contrasts(fit)
         ratios.append((table.se / table.hazard_ratio).item() / np.sqrt(jackknife * fit.bse[0]))
-    # Without the correction this is 0.85.
     assert np.mean(ratios) == pytest.approx(1, abs=0.05)
 
 
