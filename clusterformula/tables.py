@@ -371,7 +371,7 @@ def _text_panel(panel: _Panel) -> list[str]:
 
 
 def _html_table(table: Table) -> list[str]:
-    lines = ['<table class="dataframe" style="border-collapse: collapse">']
+    lines = ['<table class="dataframe" style="border-collapse: collapse; margin-bottom: 1em">']
     if table._headings:
         header = f'<td style="text-align: left">{html.escape(table._corner)}</td>'
         for heading in table._headings:
