@@ -1,8 +1,8 @@
 """A Dask frame as chunks of rows: one pass over them, reduced to a small summary on the workers.
 
-Every pass goes through `Table.reduce`, which shows its progress, and lets each task's temporary
-arrays reuse memory. Rows are held out by their values, since after a merge they come in a new order
-on each pass.
+Every pass goes through `FrameChunks.reduce`, which shows its progress, and lets each task's
+temporary arrays reuse memory. Rows are held out by their values, since after a merge they come in a
+new order on each pass.
 """
 
 from collections.abc import Callable, Iterable, Iterator

@@ -339,11 +339,14 @@ class Model(Fitted, Estimator):
             return columns
         return np.pad(columns, ((1, 0), (0, 0)), constant_values=1.0)
 
+    @property
+    def solved_rows(self) -> DesignRows:
+        """The `design_rows` as `solve` takes them."""
+        return self.design_rows.with_columns(self.with_intercept(self.design_rows.columns))
+
     @cached_property
     def factorization(self) -> Factorization:
-        """Of the `design_rows`, `with_intercept`."""
-        rows = self.design_rows
-        return Factorization.of(rows.with_columns(self.with_intercept(rows.columns)))
+        return Factorization.of(self.solved_rows)
 
     @property
     def span(self) -> Span:
@@ -543,7 +546,7 @@ class Model(Fitted, Estimator):
                 raise self.short_of_optimum_error()
             return None
 
-        rows = self.design_rows.with_columns(self.with_intercept(self.design_rows.columns))
+        rows = self.solved_rows
         solution = self._optimum(rows) if self.can_refit else None
         own = self.solved_coefficients
         has_only_coefficients = solution is not None and len(own) == len(rows.columns)

@@ -508,8 +508,7 @@ class _SeveralOutcomes(Model):
     def is_at(self, solution: Solution, columns: Factorization) -> bool:
         if self.start_from(solution).shape != self.parameters.shape:
             return False
-        rows = self.design_rows.with_columns(self.with_intercept(self.design_rows.columns))
-        return self.shortfall(rows, solution) < _NEAR_OPTIMUM
+        return self.shortfall(self.solved_rows, solution) < _NEAR_OPTIMUM
 
     def _constructed(self, endog: Any, exog: Any, **options: Any) -> Any:
         return type(self.model)(endog, exog, **options, **self.model_options())

@@ -12,8 +12,8 @@ import numpy as np
 from clusterformula.arrays import Floats
 from clusterformula.digits import number
 from clusterformula.errors import ClusterFormulaError
-from clusterformula.models.base import read_fit
-from clusterformula.models.terms import TermChoice
+from clusterformula.models.fitted import read_design
+from clusterformula.models.terms import TermChoice, choose_term
 from clusterformula.plots.canvas import (
     BLUE,
     GREY,
@@ -259,7 +259,7 @@ def plot_contrasts(
     include_reference : bool, default True
         Whether a single reference has a row of its own. If not, a heading names it.
     """
-    k = read_fit(fit).term(term).partition.k
+    k = choose_term(read_design(fit), term).partition.k
     if k == 1:
         raise ClusterFormulaError("There is only one cluster, so nothing to contrast. Raise k.")
     if reference is None and k > _MOST_CLUSTERS_IN_PAIRS:

@@ -318,9 +318,7 @@ def scenes_of(
         raise unmodelled_error(by.name)
     position = list(fitted.design.clusters).index(term)
     others = other_terms(fitted, term, by)
-    estimate = partial(
-        cluster_means, fitted.result, term=position, by=None if by is None else by.name
-    )
+    estimate = partial(cluster_means, fitted, term=position, by=None if by is None else by.name)
     table, adjustment = as_asked(estimate, others, adjusted)
     plain = _plain_responses(fitted)
     responses = plain
